@@ -1,0 +1,1 @@
+"""Reading matrices and columns from AnnData, matching genes, and storing results."""

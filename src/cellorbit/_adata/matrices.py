@@ -1,0 +1,193 @@
+"""Expression, state and velocity as row blocks, checked and on a known scale."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from .. import _log
+from .._core.blocks import Block, Rows, entries, with_entries
+from .._core.lowrank import reciprocal
+from .._core.memory import require_memory
+from .columns import listing, obs_column, require_key
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+Scale = Literal["auto", "linear", "log"]
+
+#: No logarithm of expression is larger: it is the log2 of a billion.
+LARGEST_LOG = 30.0
+#: Cell totals that vary less than this, relatively, were made equal and not logged.
+EQUAL_TOTALS = 1e-4
+
+
+def read_matrix(adata: AnnData, layer: str | None = None) -> Rows:
+    """`X` or a layer, as it is. `.raw` is never read."""
+    if layer is not None:
+        require_key(layer, adata.layers, "adata.layers")
+    matrix = adata.X if layer is None else adata.layers[layer]
+    if matrix is None:
+        raise ValueError("adata.X is empty. Name the layer that holds the expression with `layer`.")
+    if getattr(matrix, "format", "csr") != "csr":
+        if not sparse.issparse(matrix):
+            require_memory(
+                24 * matrix.group["data"].shape[0],
+                "Reading cells from a matrix that is stored by gene (CSC)",
+                "Save it as CSR (`adata.X = adata.X.tocsr()`), which is read a block at a time.",
+            )
+            matrix = matrix.to_memory()
+        matrix = matrix.tocsr()
+    if sparse.issparse(matrix):
+        # A plain matrix over the same arrays: slices of anndata's view classes are slow.
+        matrix = sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+    return Rows(matrix, track=_log.progress)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a matrix tells of it."""
+
+    cell_totals: np.ndarray
+    #: Number of non-zero entries in each cell.
+    detected: np.ndarray
+    gene_totals: np.ndarray
+    #: Each gene's lowest value, or 0 if that is lower: what "not expressed" looks like.
+    floor: np.ndarray
+    largest: float
+    integer: bool
+
+    @classmethod
+    def of(cls, rows: Rows) -> Survey:
+        """Survey a matrix. A gene with NaN or infinite values has a total that is not finite."""
+        totals, detected, merged = [], [], None
+        for part in rows.map(cls._of_block):
+            totals.append(part.cell_totals)
+            detected.append(part.detected)
+            merged = part if merged is None else merged._merge(part)
+        assert merged is not None
+        return cls(
+            np.concatenate(totals),
+            np.concatenate(detected),
+            merged.gene_totals,
+            merged.floor,
+            merged.largest,
+            merged.integer,
+        )
+
+    @classmethod
+    def _of_block(cls, block: Block) -> Survey:
+        values = entries(block)
+        n_cells, n_genes = block.shape
+        floor = np.zeros(n_genes, dtype=np.float32)
+        with np.errstate(invalid="ignore"):
+            if values.min(initial=0) < 0:
+                lowest = block.min(axis=0)
+                floor = np.minimum(floor, lowest.toarray()[0] if sparse.issparse(block) else lowest)
+            ones = np.ones(n_genes, dtype=np.float32)
+            return cls(
+                (block @ ones).astype(float),
+                with_entries(block, (values != 0).astype(np.float32)) @ ones,
+                (np.ones(n_cells, dtype=np.float32) @ block).astype(float),
+                floor,
+                float(values.max(initial=0)),
+                bool((values == np.rint(values)).all()),
+            )
+
+    def _merge(self, other: Survey) -> Survey:
+        with np.errstate(invalid="ignore"):
+            gene_totals = self.gene_totals + other.gene_totals
+        return Survey(
+            other.cell_totals,
+            other.detected,
+            gene_totals,
+            np.minimum(self.floor, other.floor),
+            max(self.largest, other.largest),
+            self.integer and other.integer,
+        )
+
+    def guess_scale(self) -> Literal["linear", "log"]:
+        """Counts, TPM and normalised values are linear; the rest is logged, and perhaps scaled."""
+        if self.floor.min() < 0:
+            return "log"
+        totals = self.cell_totals[self.cell_totals > 0]
+        equal = len(totals) > 1 and totals.std() < EQUAL_TOTALS * totals.mean()
+        return "linear" if self.integer or equal or self.largest > LARGEST_LOG else "log"
+
+
+def survey_finite(adata: AnnData, rows: Rows, layer: str | None) -> Survey:
+    """Survey all genes of `X` or a layer; `ValueError`, naming genes, for NaN or infinity."""
+    if 0 in adata.shape:
+        raise ValueError(f"The object is empty: {adata.n_obs} cells x {adata.n_vars} genes.")
+    survey = Survey.of(rows)
+    if (bad := ~np.isfinite(survey.gene_totals)).any():
+        where = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
+        raise ValueError(
+            f"{where} has NaN or infinite values in {bad.sum()} genes: "
+            f"{listing(adata.var_names[bad])}. Drop those genes, or fill the values in."
+        )
+    return survey
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Log expression of all genes, and how it was arrived at."""
+
+    rows: Rows
+    survey: Survey
+    #: `layer`, `input_scale`, `size_factors` and `target_size`, for a result's `params`.
+    params: dict[str, Any]
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the genes were centred or scaled before we got them."""
+        return bool(self.survey.floor.min() < 0)
+
+
+def read_expression(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    input_scale: Scale = "auto",
+    size_factors: str | None = None,
+    target_size: float | None = None,
+) -> Expression:
+    """Log expression: linear input is brought to one size (by default the median) and logged."""
+    if input_scale not in {"auto", "linear", "log"}:
+        raise ValueError(f"`input_scale` is 'auto', 'linear' or 'log', not {input_scale!r}.")
+    rows = read_matrix(adata, layer)
+    sizes = None if size_factors is None else obs_column(adata, size_factors).to_numpy(dtype=float)
+    survey = survey_finite(adata, rows, layer)
+    if survey.largest == 0 and survey.floor.min() == 0:
+        raise ValueError("The expression is zero everywhere.")
+    scale = survey.guess_scale() if input_scale == "auto" else input_scale
+    if scale == "linear":
+        if survey.floor.min() < 0:
+            raise ValueError("The expression has negative values, so it cannot be 'linear'.")
+        sizes = survey.cell_totals if sizes is None else sizes
+        if not np.isfinite(sizes).all() or (sizes[survey.detected > 0] <= 0).any():
+            raise ValueError(f"Size factors in adata.obs[{size_factors!r}] must be positive.")
+        target_size = target_size or float(np.median(sizes[sizes > 0]))
+        rows = rows.logged(target_size * reciprocal(sizes))
+    params = {"layer": layer, "input_scale": scale}
+    if scale == "linear":
+        params |= {"size_factors": size_factors, "target_size": target_size}  # type: ignore[dict-item]
+    return Expression(rows, survey, params)
+
+
+def reread_expression(adata: AnnData, params: Mapping[str, Any]) -> Expression:
+    """Log expression from where an earlier fit read it, on the scale that it has now.
+
+    Users normalise and select genes between the steps, so the fit's scale may no longer hold.
+    """
+    size_factors = params.get("size_factors")
+    return read_expression(
+        adata,
+        layer=params.get("layer"),
+        input_scale=params.get("stated_scale", "auto"),
+        size_factors=size_factors if size_factors in adata.obs.columns else None,
+    )

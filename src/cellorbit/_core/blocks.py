@@ -1,0 +1,244 @@
+"""One reader for dense, sparse, backed and Dask matrices: blocks of rows.
+
+An algorithm is a function of one block. `Rows` runs it over the whole matrix, here or, for a Dask
+array, on whatever scheduler the user has set up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from .memory import require_memory
+
+#: Some rows in float32: a NumPy array or a `csr_matrix`. It may share memory with the user's data.
+Block: TypeAlias = Any
+
+#: Stored entries in a block. Small enough that a few copies of one do not show in peak memory.
+BLOCK_ENTRIES = 4_000_000
+MAX_BLOCK_ROWS = 8192
+#: Dask blocks submitted at a time, which bounds the partial results waiting to be added up.
+DASK_BATCH = 64
+
+
+def dense(block: Block) -> np.ndarray:
+    """The block as a NumPy array."""
+    return block.toarray() if sparse.issparse(block) else block
+
+
+def entries(block: Block) -> np.ndarray:
+    """The stored values of a block: all of a dense one, the non-zeros of a sparse one."""
+    return block.data if sparse.issparse(block) else block
+
+
+def with_entries(block: Block, values: np.ndarray) -> Block:
+    """A block of the same pattern that holds `values` in place of its `entries`."""
+    if sparse.issparse(block):
+        return sparse.csr_matrix((values, block.indices, block.indptr), shape=block.shape)
+    return values
+
+
+def per_entry(block: Block, per_row: np.ndarray) -> np.ndarray:
+    """One value a row, spread so that it broadcasts against the block's `entries`."""
+    return np.repeat(per_row, np.diff(block.indptr)) if sparse.issparse(block) else per_row[:, None]
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """Blocks, one under the other."""
+    if len(blocks) == 1:
+        return blocks[0]
+    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _prepare(raw: Any, factors: np.ndarray | None, columns: np.ndarray | None) -> Block:
+    if sparse.issparse(raw):
+        block = sparse.csr_matrix(raw if columns is None else raw[:, columns], dtype=np.float32)
+    else:
+        block = np.asarray(raw)
+        block = np.asarray(block if columns is None else block.take(columns, 1), dtype=np.float32)
+    if factors is None:
+        return block
+    scaled = entries(block) * per_entry(block, factors)
+    return with_entries(block, np.log1p(scaled, out=scaled))
+
+
+def _keep(block: Block, mask: np.ndarray) -> Block:
+    return block[mask]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A cells x genes matrix, read a block of rows at a time.
+
+    The functions given to `map`, `stack`, `scan` and `rewrite` get a block, then the same rows of
+    each `aligned` argument (a per-cell array, or another `Rows`). They must not write to the
+    block, and on a Dask cluster they are pickled, so bind only small arrays to them.
+    """
+
+    #: NumPy, CSR, an on-disk dataset that can be sliced by rows, or a Dask array.
+    source: Any
+    #: The columns to read, in this order; `None` for all.
+    columns: np.ndarray | None = None
+    #: If given, row `i` is read as `log1p(factors[i] * row)`.
+    factors: np.ndarray | None = None
+    #: Wraps the iteration over blocks, to show progress.
+    track: Callable[[Sequence[Any]], Iterable[Any]] = iter
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Cells, and the columns that are read."""
+        n_cells, n_genes = self.source.shape
+        return n_cells, n_genes if self.columns is None else len(self.columns)
+
+    @property
+    def is_dask(self) -> bool:
+        """Whether the source is a Dask array."""
+        return hasattr(self.source, "__dask_graph__")
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether the source is a NumPy or SciPy matrix."""
+        return isinstance(self.source, np.ndarray) or sparse.issparse(self.source)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether blocks are sparse."""
+        return sparse.issparse(self.source._meta if self.is_dask else self.source[:1])
+
+    @property
+    def stays_lazy(self) -> bool:
+        """Whether `rewrite` returns a Dask array."""
+        return not self.in_memory and find_spec("dask") is not None
+
+    def select(self, columns: np.ndarray) -> Rows:
+        """These columns (positions or a mask) of the current ones."""
+        current = np.arange(self.shape[1]) if self.columns is None else self.columns
+        chosen = current[columns]
+        everything = np.array_equal(chosen, np.arange(self.source.shape[1]))
+        return replace(self, columns=None if everything else chosen)
+
+    def logged(self, factors: np.ndarray | None = None) -> Rows:
+        """The `log1p` of the rows, each first multiplied by its factor."""
+        factors = np.ones(self.shape[0]) if factors is None else factors
+        return replace(self, factors=factors.astype(np.float32))
+
+    def map(self, func: Callable[..., Any], *aligned: Any) -> Iterator[Any]:
+        """The function's result for each block, in order."""
+        bounds = self._bounds()
+        if any(isinstance(part, Rows) and part.is_dask for part in (self, *aligned)):
+            import dask
+
+            tasks = self._tasks(func, aligned, bounds)
+            for start in self.track(range(0, len(tasks), DASK_BATCH)):
+                yield from dask.compute(*tasks[start : start + DASK_BATCH])
+            return
+        for start, stop in self.track(bounds):
+            yield func(
+                *(
+                    part._read(start, stop) if isinstance(part, Rows) else part[start:stop]
+                    for part in (self, *aligned)
+                )
+            )
+
+    def stack(self, func: Callable[..., Block], *aligned: Any) -> Block:
+        """The function's per-cell result for all cells."""
+        return concatenate(list(self.map(func, *aligned)))
+
+    def scan(
+        self, func: Callable[..., tuple[Sequence[Block], Sequence[Any]]], *aligned: Any
+    ) -> tuple[list[Block], list[Any]]:
+        """One pass for a function that returns `(per-cell arrays, totals)`: stack, and add up."""
+        parts, totals = [], None
+        for per_cell, sums in self.map(func, *aligned):
+            parts.append(per_cell)
+            if totals is None:
+                totals = [np.array(value, dtype=np.float64) for value in sums]
+            else:
+                for total, value in zip(totals, sums, strict=True):
+                    total += value
+        return [concatenate(part) for part in zip(*parts, strict=True)], totals or []
+
+    def take(self, cells: np.ndarray) -> Block:
+        """The rows at these increasing positions, in memory."""
+        if self.in_memory:
+            everyone = len(cells) == self.shape[0]
+            factors = None if self.factors is None else self.factors[cells]
+            return _prepare(self.source if everyone else self.source[cells], factors, self.columns)
+        mask = np.zeros(self.shape[0], dtype=bool)
+        mask[cells] = True
+        return self.stack(_keep, mask)
+
+    def rewrite(self, func: Callable[..., Block], *aligned: Any, n_bytes: float) -> Any:
+        """A matrix like this one, from the function's blocks; lazy unless this one is in memory.
+
+        `n_bytes` is the caller's estimate of its size in memory.
+        """
+        if not self.stays_lazy:
+            require_memory(
+                2 * n_bytes,
+                "The new layer",
+                "Install `cellorbit[dask]` and open the file with "
+                "`anndata.experimental.read_lazy`, so that the layer stays lazy.",
+            )
+            return self.stack(func, *aligned)
+        import dask.array as da
+
+        bounds = self._bounds()
+        empty = np.zeros((0, 0), dtype=np.float32)
+        meta = sparse.csr_matrix(empty) if self.is_sparse else empty
+        tasks = self._tasks(func, aligned, bounds)
+        return da.concatenate(
+            [
+                da.from_delayed(task, (stop - start, self.shape[1]), dtype=np.float32, meta=meta)
+                for task, (start, stop) in zip(tasks, bounds, strict=True)
+            ]
+        )
+
+    def _bounds(self) -> list[tuple[int, int]]:
+        n_cells, n_genes = self.source.shape
+        if self.is_dask and len(self.source.chunks[0]) > 1:
+            edges = np.cumsum([0, *self.source.chunks[0]]).tolist()
+        else:
+            # The same bounds however full a sparse matrix is: a tenth is typical of counts.
+            width = n_genes // 8 if self.is_sparse else n_genes
+            step = int(np.clip(BLOCK_ENTRIES // max(width, 1), 1, MAX_BLOCK_ROWS))
+            edges = [*range(0, n_cells, step), n_cells]
+        return list(pairwise(edges))
+
+    def _read(self, start: int, stop: int) -> Block:
+        whole = self.in_memory and stop - start == self.shape[0]
+        raw = self.source if whole else self.source[start:stop]
+        return _prepare(raw, self._factors(start, stop), self.columns)
+
+    def _factors(self, start: int, stop: int) -> np.ndarray | None:
+        return None if self.factors is None else self.factors[start:stop]
+
+    def _tasks(
+        self, func: Callable[..., Any], aligned: Sequence[Any], bounds: list[tuple[int, int]]
+    ) -> list[Any]:
+        from dask import delayed
+
+        arguments = [
+            part._delayed(bounds) if isinstance(part, Rows) else [part[a:b] for a, b in bounds]
+            for part in (self, *aligned)
+        ]
+        task = delayed(func, pure=False)
+        return [task(*block_arguments) for block_arguments in zip(*arguments, strict=True)]
+
+    def _delayed(self, bounds: list[tuple[int, int]]) -> list[Any]:
+        from dask import delayed
+
+        if not self.is_dask:
+            return [delayed(partial(self._read, a, b), pure=False)() for a, b in bounds]
+        chunks = self.source.rechunk((tuple(b - a for a, b in bounds), -1)).to_delayed()[:, 0]
+        prepare = delayed(partial(_prepare, columns=self.columns), pure=False)
+        return [
+            prepare(chunk, self._factors(*at)) for chunk, at in zip(chunks, bounds, strict=True)
+        ]
