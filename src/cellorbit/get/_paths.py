@@ -1,0 +1,192 @@
+"""Genes along the paths of `tl.cpvgti`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from .._adata.columns import frame, listing, require_key
+from .._adata.genes import find_genes, require_genes
+from .._adata.keys import CpvgtiKeys
+from .._adata.matrices import Expression, read_expression, read_matrix
+from .._adata.results import read_result
+from .._core.blocks import Block, Rows, entries
+from .._core.trends import GRID, bin_rows, smooth
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+#: One name, or several.
+Names = str | Sequence[str]
+
+
+def as_list(names: Names) -> list[str]:
+    """One name or several as a list without repeats; an error if it is empty."""
+    distinct = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    if not distinct:
+        raise ValueError("The list of names is empty.")
+    return distinct
+
+
+def choose_paths(table: pd.DataFrame, paths: Names | None) -> list[str]:
+    """The IDs of the paths that the user named by ID or by label; by default all."""
+    if paths is None:
+        return list(table.index)
+    chosen: list[str] = []
+    for name in as_list(paths):
+        require_key(name, [*table["label"], *table.index], "the paths")
+        chosen += [name] if name in table.index else list(table.index[table["label"] == name])
+    return list(dict.fromkeys(chosen))
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Some of the paths of a `tl.cpvgti` result."""
+
+    record: Mapping[str, Any]
+    ids: list[str]
+    #: Cells x these paths.
+    times: np.ndarray
+
+    @classmethod
+    def read(cls, adata: AnnData, key: str, paths: Names | None = None) -> Paths:
+        """The named paths, or else all."""
+        record = read_result(adata, key, "cpvgti")
+        ids = choose_paths(record["paths"], paths)
+        return cls(record, ids, frame(adata.obsm[CpvgtiKeys(key).paths])[ids].to_numpy(dtype=float))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Their rows in the table of paths."""
+        return self.record["paths"].loc[self.ids]
+
+    @property
+    def loops(self) -> list[bool]:
+        """Which of them are loops."""
+        return self.table["loop"].tolist()
+
+    @property
+    def names(self) -> list[str]:
+        """Their labels, with the ID added where paths share a label."""
+        uses = Counter(self.record["paths"]["label"])
+        labels = self.table["label"].items()
+        return [label if uses[label] == 1 else f"{label} ({path})" for path, label in labels]
+
+
+def read_genes(adata: AnnData, source: Expression | Rows, genes: Sequence[str]) -> Block:
+    """Some named genes, in memory. Of columns that share a name, the most expressed is read."""
+    positions = require_genes(adata, genes)
+    if isinstance(source, Expression) and not adata.var_names.is_unique:
+        best = find_genes(adata, [[gene] for gene in genes], rank=source.survey.gene_totals)
+        positions = np.where(best < 0, positions, best)
+    rows = source.rows if isinstance(source, Expression) else source
+    return rows.select(positions).take(np.arange(adata.n_obs))
+
+
+def best_first(
+    scores: pd.DataFrame, paths: Sequence[str], by: str = "specificity", most: int | None = None
+) -> pd.DataFrame:
+    """The rows of each of these paths in turn, sorted."""
+    scores = scores.sort_values(list(dict.fromkeys([by, "r2"])), ascending=False, kind="stable")
+    parts = [scores[scores["path"] == path].iloc[:most] for path in paths]
+    return pd.concat(parts, ignore_index=True)
+
+
+def path_genes(
+    adata: AnnData,
+    *,
+    paths: Names | None = None,
+    by: Literal["specificity", "r2"] = "specificity",
+    n_genes: int | None = None,
+    key: str = "rank_path_genes",
+) -> pd.DataFrame:
+    """The genes of each path, best first.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, after :func:`cellorbit.tl.rank_path_genes`.
+    paths
+        IDs or labels of paths; by default all.
+    by
+        `"specificity"` puts first the genes that set a path apart from the others, and `"r2"` those
+        that change most clearly along it. Where there is only one path, both mean `"r2"`.
+    n_genes
+        How many genes to keep for each path; by default all that are still in the object.
+    key
+        The `key_added` of the ranking.
+
+    Returns
+    -------
+    A row for each path and gene, with `path`, its `label`, `gene`, and the scores that
+    :func:`cellorbit.tl.rank_path_genes` describes.
+    """
+    require_key(by, ["specificity", "r2"], "the choices for `by`")
+    if n_genes is not None and n_genes < 1:
+        raise ValueError(f"`n_genes` must be at least 1, not {n_genes}.")
+    record = read_result(adata, key, "rank_path_genes")
+    known = read_result(adata, record["params"]["key"], "cpvgti")["paths"]
+    table = record["table"].astype({"path": str, "gene": str})
+    table = table[table["gene"].isin(adata.var_names)]
+    table = best_first(table, choose_paths(known, paths), by, n_genes)
+    table.insert(1, "label", known["label"].loc[table["path"]].to_numpy())
+    return table
+
+
+def gene_trends(
+    adata: AnnData,
+    *,
+    genes: Names,
+    paths: Names | None = None,
+    layer: str | None = None,
+    key: str = "cpvgti",
+) -> pd.DataFrame:
+    """Smooth trends of some genes along the paths, with 95% confidence bands.
+
+    The trend on a loop is periodic. The bands are pointwise and take the cells to be independent,
+    so they are too narrow for a layer that was averaged over neighbours, such as `Ms` or velocity.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, after :func:`cellorbit.tl.cpvgti`.
+    genes
+        Names of genes.
+    paths
+        IDs or labels of paths; by default all.
+    layer
+        A layer, such as `"velocity"`, whose values are taken as they are. By default `X`, which is
+        normalised and logged if it is linear.
+    key
+        The `key_added` of the paths.
+
+    Returns
+    -------
+    A row for each `path` (with its `label`), `gene` and `pseudotime` on an even grid, with the
+    trend's `mean` and its band from `lower` to `upper`. They are NaN where the path has no cells.
+    """
+    genes, chosen = as_list(genes), Paths.read(adata, key, paths)
+    source = read_expression(adata) if layer is None else read_matrix(adata, layer)
+    values = read_genes(adata, source, genes)
+    if not np.isfinite(entries(values)).all():
+        bad = np.array(genes)[~np.isfinite(np.ones(adata.n_obs) @ values)]
+        raise ValueError(f"adata.layers[{layer!r}] is NaN or infinite for {listing(bad)}.")
+    trends = map(smooth, bin_rows(Rows(values), chosen.times, chosen.loops))
+    parts = [
+        pd.DataFrame(
+            {
+                "path": path,
+                "label": label,
+                "gene": np.repeat(genes, len(GRID)),
+                "pseudotime": np.tile(GRID, len(genes)),
+                **{name: getattr(trend, name).T.ravel() for name in ("mean", "lower", "upper")},
+            }
+        )
+        for (path, label), trend in zip(chosen.table["label"].items(), trends, strict=True)
+    ]
+    return pd.concat(parts, ignore_index=True)
