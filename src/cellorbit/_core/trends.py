@@ -138,7 +138,7 @@ def smooth(bins: Bins, max_df: float = MAX_DF) -> Trend:
     """Whittaker's smoother: least squares plus λ times the squared second differences.
 
     Each gene gets the λ with the lowest generalised cross-validation score. The band adds a
-    sandwich variance (HC3), as noise grows with expression, to Wahba's allowance for smoothing bias.
+    sandwich variance (HC3), as noise grows with expression, to Wahba's allowance for the bias.
     """
     n_cells, n_genes = bins.count.sum(), bins.total.shape[1]
     if not bins.has_trend:

@@ -1,0 +1,191 @@
+"""What `color` and `palette` mean: the colours of cells, and the key to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap, Normalize, to_rgba_array
+
+from .. import _log
+from .._adata.columns import obs_column, suggestion
+from .._adata.genes import find_genes
+from .._adata.matrices import read_expression
+from .._core.blocks import dense
+from ..get._paths import Paths, read_genes
+from ._figure import FAINT
+from ._legends import ColorBar, Entries, Key, swatch
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+#: Colours by name of group, colours in the groups' order, or a colour map or its name.
+Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | Colormap | str | None
+
+#: Six of Okabe and Ito's colours and three of Tol's. Each of the rest is the one furthest from all
+#: before it, under normal vision and under simulated protanopia and deuteranopia.
+COLORS = (  # noqa: SIM905
+    "#0072B2 #E69F00 #009E73 #CC79A7 #56B4E9 #D55E00 #332288 #DDCC77 #882255 #444411 "
+    "#8888FF #CC3344 #AADDAA #AA1188 #77AA44 #00DDEE #663333 #CCDD55 #775500 #EE7788 "
+    "#0055BB #447744 #443366 #EEAA88 #77AAFF #885577 #CCAACC #FF8855 #DD77CC #EECC33"
+).split()
+#: A legend of more groups than this would leave no room for the data.
+MAX_ENTRIES = 60
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Cells in named groups; `codes` is -1 for a cell in none."""
+
+    codes: np.ndarray
+    names: list[str]
+    colors: np.ndarray
+
+    def rgba(self, cells: np.ndarray) -> np.ndarray:
+        """The colours of these cells."""
+        return self.colors[self.codes[cells]]
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which cells have a colour."""
+        return self.codes >= 0
+
+    def only(self, kept: Sequence[int]) -> Groups:
+        """These groups; the cells of the others are in none."""
+        codes = np.full(len(self.names) + 1, -1)
+        codes[list(kept)] = np.arange(len(kept))
+        return Groups(codes[self.codes], [self.names[i] for i in kept], self.colors[list(kept)])
+
+    def present(self) -> Groups:
+        """The groups that have members."""
+        return self.only(np.unique(self.codes[self.known]).tolist())
+
+    def key(self, ax: Axes) -> Entries | None:
+        """A legend."""
+        if len(self.names) > MAX_ENTRIES:
+            _log.warning(f"{len(self.names)} groups are too many for a legend, so there is none.")
+        if not 0 < len(self.names) <= MAX_ENTRIES:
+            return None
+        return Entries(ax, self.names, [swatch(color) for color in self.colors])
+
+
+@dataclass(frozen=True)
+class Values:
+    """A number for each cell; NaN where there is none."""
+
+    values: np.ndarray
+    label: str
+    scale: ScalarMappable
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray, label: str, palette: Palette, limits: Sequence[float] = ()
+    ) -> Values:
+        """On the palette's colour map, between the limits or else over the values' range."""
+        finite = values[np.isfinite(values)]
+        low, high = limits or ((finite.min(), finite.max()) if len(finite) else (0, 1))
+        norm = Normalize(low, high if high > low else low + 1)
+        return cls(values, label, ScalarMappable(norm, color_map(palette)))
+
+    def rgba(self, cells: np.ndarray) -> np.ndarray:
+        """The colours of these cells."""
+        return self.scale.to_rgba(self.values[cells])
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which cells have a colour."""
+        return np.isfinite(self.values)
+
+    def key(self, ax: Axes) -> Key:
+        """A colour bar."""
+        return ColorBar(ax, self.scale, self.label)
+
+
+Coloring: TypeAlias = Groups | Values
+
+
+def color_map(palette: Palette, default: str | None = None) -> Colormap:
+    """The palette as a colour map; by default the one in matplotlib's settings."""
+    if not isinstance(palette, str | Colormap | None):
+        raise ValueError("For numbers, `palette` must be a colour map or the name of one.")
+    return mpl.colormaps.get_cmap(palette or default)
+
+
+def group_colors(names: Sequence[str], palette: Palette, stored: Any = None) -> np.ndarray:
+    """RGBA for each group: from the palette, else from the stored colours, else our own."""
+    stored = [] if stored is None else np.asarray(stored).tolist()
+    colors = stored if len(stored) >= len(names) else COLORS
+    if isinstance(palette, str | Colormap):
+        scale = color_map(palette)
+        few = scale.N <= 20
+        colors = scale(np.arange(scale.N) if few else np.linspace(0.1, 0.9, len(names))).tolist()
+    elif palette is not None and not isinstance(palette, Mapping):
+        colors = list(palette)
+    colors = [colors[index % len(colors)] for index in range(len(names))]
+    if isinstance(palette, Mapping):
+        given = {str(name): color for name, color in palette.items()}
+        if given.keys().isdisjoint(names):
+            raise KeyError(f"`palette` names none of the groups. {suggestion('', names)}")
+        colors = [given.get(name, color) for name, color in zip(names, colors, strict=True)]
+    return to_rgba_array(colors)
+
+
+def read_groups(adata: AnnData, name: str, palette: Palette = None) -> Groups:
+    """A column of `obs` as groups, in the colours of `uns["<name>_colors"]` if there are any."""
+    column = pd.Categorical(obs_column(adata, name, allow_missing=True))
+    names = [str(category) for category in column.categories]
+    colors = group_colors(names, palette, adata.uns.get(f"{name}_colors"))
+    return Groups(column.codes, names, colors).present()
+
+
+def read_coloring(adata: AnnData, color: str, palette: Palette) -> Coloring:
+    """A column of `obs`, or the log expression of a gene."""
+    if not isinstance(color, str):
+        raise TypeError(
+            "`color` is one name. For several, draw each into an Axes of your own grid."
+        )
+    if color in adata.obs.columns:
+        column = obs_column(adata, color, allow_missing=True)
+        if pd.api.types.is_bool_dtype(column) or not pd.api.types.is_numeric_dtype(column):
+            return read_groups(adata, color, palette)
+        return Values.of(column.to_numpy(dtype=float, na_value=np.nan), color, palette)
+    if find_genes(adata, [[color]])[0] < 0:
+        hint = suggestion(color, [*adata.obs.columns, *adata.var_names])
+        raise KeyError(f"{color!r} is neither a column of adata.obs nor a gene. {hint}")
+    values = dense(read_genes(adata, read_expression(adata), [color]))[:, 0]
+    return Values.of(values, color, palette)
+
+
+def path_colors(adata: AnnData, paths: Paths, column: str, palette: Palette = None) -> np.ndarray:
+    """RGBA for these paths: as scanpy coloured `column`, or as the cell types that name them."""
+    table = paths.record["paths"]
+    colors = dict(zip(table.index, group_colors(list(table.index), None), strict=True))
+    groupby = paths.record["params"].get("groupby")
+    if f"{column}_colors" in adata.uns:
+        stored = read_groups(adata, column)
+        colors |= dict(zip(stored.names, stored.colors, strict=True))
+    elif groupby in adata.obs.columns and table["label"].is_unique:
+        types = read_groups(adata, groupby)
+        by_type = dict(zip(types.names, types.colors, strict=True))
+        named = {path: by_type[label] for path, label in table["label"].items() if label in by_type}
+        spare = [
+            color
+            for color in to_rgba_array([*COLORS, FAINT])
+            if not any(np.allclose(color, taken) for taken in named.values())
+        ]
+        others = [path for path in table.index if path not in named]
+        colors |= named | dict(zip(others, spare, strict=False))
+    if isinstance(palette, Mapping):
+        # A path answers to its ID and to its label.
+        palette = {
+            path: palette.get(path, palette.get(label))
+            for path, label in table["label"].items()
+            if path in palette or label in palette
+        }
+    return group_colors(paths.ids, palette, [colors[path] for path in paths.ids])

@@ -1,0 +1,236 @@
+"""Paths over an embedding."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyArrowPatch
+
+from .._adata.columns import frame, obs_column, require_key
+from .._adata.keys import CpvgtiKeys
+from .._core.blocks import Rows
+from .._core.trends import GRID, MIN_CELLS, bin_rows, smooth
+from ..get._paths import Names, Paths
+from ._canvas import Canvas
+from ._colors import Coloring, Groups, Palette, Values, path_colors, read_coloring
+from ._curves import add_scale
+from ._embedding import cells_per_panel, draw_map, read_embedding
+from ._figure import INK, AxesLike, Panels, set_title, size_in_points
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+#: A path with less support than this is dashed.
+DOUBTFUL = 0.5
+#: Marks closer than this share of the embedding's size are drawn once.
+SAME_PLACE = 0.06
+
+
+def cpvgti(
+    adata: AnnData,
+    *,
+    color: str | None = None,
+    basis: str | None = None,
+    paths: Names | None = None,
+    per_path: Literal["pseudotime", "fate"] | None = None,
+    palette: Palette = None,
+    key: str = "cpvgti",
+    ax: AxesLike | None = None,
+    show: bool | None = None,
+) -> Axes | list[Axes]:
+    """Smooth, named paths over an embedding; or one panel a path.
+
+    A path is the smoothed position of its cells against their pseudotime. It runs from an open
+    circle, at its root, to a filled one; a loop is closed. A path whose `support` is below 0.5 is
+    dashed.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, after :func:`cellorbit.tl.cpvgti`.
+    color
+        A column of `obs`, or a gene. By default the `groupby` of the fit, or else each cell's path.
+    basis
+        The embedding. By default the first there is of UMAP, t-SNE, a force-directed layout, PHATE,
+        PCA and a diffusion map; if there is none, a PCA is made for the plot.
+    paths
+        IDs or labels of the paths to draw; by default all.
+    per_path
+        Draw one panel a path, coloured by the `"pseudotime"` along it or by the probability of its
+        `"fate"`. Loops have no fate.
+    palette
+        Colours for the groups (a list or a mapping), or a colour map or its name.
+    key
+        The `key_added` of the result.
+    ax
+        Where to draw, with `per_path` an Axes for each path; by default a new figure.
+    show
+        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+
+    Returns
+    -------
+    The Axes, or a list of them if there are several panels.
+    """
+    keys, chosen = CpvgtiKeys(key), Paths.read(adata, key, paths)
+    xy = read_embedding(adata, basis)
+    curves = _curves(xy, Paths.read(adata, key))
+    if per_path is not None:
+        if color is not None:
+            raise ValueError("`per_path` sets the colour, so leave `color` out.")
+        return _per_path(adata, key, chosen, xy, curves, per_path, palette, ax).finish(show)
+
+    groupby = chosen.record["params"].get("groupby")
+    color = color or (groupby if groupby in adata.obs.columns else keys.path)
+    by_path = color == keys.path
+    colors = path_colors(adata, chosen, keys.path, palette if by_path else None)
+    coloring: Coloring
+    if by_path:
+        own = obs_column(adata, keys.path, allow_missing=True)
+        coloring = Groups(pd.Index(chosen.ids).get_indexer(own), chosen.names, colors)
+    else:
+        coloring = read_coloring(adata, color, palette)
+        if isinstance(coloring, Groups) and color == groupby:
+            by_type = dict(zip(coloring.names, coloring.colors, strict=True))
+            labels = zip(chosen.table["label"], colors, strict=True)
+            colors = np.array([by_type.get(label, own) for label, own in labels])
+
+    panels = Panels.make(ax)
+    canvas = draw_map(panels.axes[0], xy, coloring, alpha=0.7)
+    _draw_paths(canvas, chosen, {path: curves[path] for path in chosen.ids}, colors, named=True)
+    # Paths are named where they end, so their colours need no legend.
+    canvas.key = None if by_path else coloring.key(canvas.ax)
+    canvas.arrange()
+    return panels.finish(show)
+
+
+def _per_path(
+    adata: AnnData,
+    key: str,
+    chosen: Paths,
+    xy: np.ndarray,
+    curves: dict[str, np.ndarray],
+    what: str,
+    palette: Palette,
+    ax: AxesLike | None,
+) -> Panels:
+    require_key(what, ["pseudotime", "fate"], "the choices for `per_path`")
+    values, label = chosen.times, "Pseudotime"
+    if what == "fate":
+        if all(chosen.loops):
+            raise ValueError("Loops have no fate. Use `per_path='pseudotime'`.")
+        chosen = Paths.read(adata, key, list(chosen.table.index[~np.array(chosen.loops)]))
+        fates = frame(adata.obsm[CpvgtiKeys(key).fates])
+        values, label = fates[chosen.ids].to_numpy(dtype=float), "Fate probability"
+    colorings = [Values.of(column, label, palette, (0, 1)) for column in values.T]
+
+    width, height = np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)
+    shape = 15, 2 + 13 * float(np.clip(height / (width or 1), 0.6, 1.2))
+    panels, bar = Panels.make(ax, len(chosen.ids), shape=shape), None
+    if panels.figure is None:
+        bar = colorings[0].key(panels.axes[-1])
+    else:
+        add_scale(panels, colorings[0].scale, label, ("0", "1"))
+    most = cells_per_panel(len(xy), len(chosen.ids))
+    for panel, path, name, coloring in zip(
+        panels.axes, chosen.ids, chosen.names, colorings, strict=True
+    ):
+        canvas = draw_map(panel, xy, coloring, most=most)
+        _draw_paths(canvas, chosen, {path: curves[path]}, [INK], named=False)
+        set_title(panel, name)
+        canvas.key, canvas.matches = (bar if panel is panels.axes[-1] else None), bar
+        canvas.arrange()
+    return panels
+
+
+def _curves(xy: np.ndarray, paths: Paths) -> dict[str, np.ndarray]:
+    """Each path's points on the embedding, NaN where it has no cells."""
+    times = np.where(np.isfinite(xy).all(axis=1, keepdims=True), paths.times, np.nan)
+    # Centred, as trends are summed in single precision.
+    origin = np.nanmean(xy, axis=0)
+
+    def through(points: np.ndarray, max_df: float) -> list[np.ndarray]:
+        binned = bin_rows(Rows(np.nan_to_num(points)), times, paths.loops)
+        return [smooth(bins, max_df).mean for bins in binned]
+
+    # Paths that share a trunk would each wander through it in their own way. So every cell is
+    # moved to the mean of its places on all of its open paths, and those are smoothed again.
+    first = through(xy - origin, 9)
+    total, count = np.zeros_like(xy), np.zeros((len(xy), 1))
+    for curve, time, loop in zip(first, times.T, paths.loops, strict=True):
+        known, cells = np.isfinite(curve[:, 0]), np.isfinite(time)
+        if known.any() and not loop:
+            places = [np.interp(time[cells], GRID[known], column) for column in curve[known].T]
+            total[cells] += np.column_stack(places)
+            count[cells] += 1
+    second = through(total / np.maximum(count, 1), 12)
+    return {
+        path: first[index] + origin if loop else _reach(second[index] + origin, xy, times[:, index])
+        for index, (path, loop) in enumerate(zip(paths.ids, paths.loops, strict=True))
+    }
+
+
+def _reach(curve: np.ndarray, xy: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Bend a curve's last stretch to its last cells: smoothing stops short of a rare end."""
+    known, cells = np.isfinite(curve[:, 0]), np.flatnonzero(np.isfinite(time))
+    if not known.any():
+        return curve
+    last = cells[np.argsort(time[cells])[-max(MIN_CELLS, len(cells) // 100) :]]
+    tail = np.clip(1 - (GRID[known][-1] - GRID) / 0.2, 0, 1) ** 2
+    return curve + np.outer(tail, np.median(xy[last], axis=0) - curve[known][-1])
+
+
+def _draw_paths(
+    canvas: Canvas, paths: Paths, curves: dict[str, np.ndarray], colors: Any, *, named: bool
+) -> None:
+    ax, near = canvas.ax, SAME_PLACE * canvas.span.max()
+    width = float(np.clip(size_in_points(ax).min() / 170, 0.8, 1.8)) * (
+        1 if len(curves) < 12 else 0.7
+    )
+    mark = {"marker": "o", "ms": 4.2 * width, "mew": 0.8 * width, "ls": "none", "zorder": 5}
+    names = dict(zip(paths.ids, paths.names, strict=True))
+    roots: list[np.ndarray] = []
+    arrows: list[np.ndarray] = []
+    for (path, curve), color in zip(curves.items(), colors, strict=True):
+        loop, support = paths.table.loc[path, ["loop", "support"]]
+        points = curve[np.isfinite(curve[:, 0])]
+        if len(points) < 2:
+            continue
+        dashes = (0, (2.5, 1.5)) if support < DOUBTFUL else "-"
+        ax.plot(*curve.T, color="white", lw=2.2 * width, alpha=0.8, zorder=2)
+        ax.plot(*curve.T, color=INK, lw=width, ls=dashes, zorder=3, label=path)
+        for tail, tip in _arrows(curve, (0.15, 0.5, 0.85) if loop else (0.25, 0.6, 0.9)):
+            if _is_new(tip, arrows, 0.7 * near):
+                head = f"-|>,head_length={4.5 * width},head_width={2 * width}"
+                arrow = FancyArrowPatch(
+                    tail, tip, arrowstyle=head, color=INK, lw=0, shrinkA=0, shrinkB=0, zorder=4
+                )
+                ax.add_patch(arrow)
+        # After a subset, a path may lack the cells of its root or of its end.
+        if not loop and np.isfinite(curve[:3]).any() and _is_new(points[0], roots, near):
+            ax.plot(*points[0], mfc="white", mec=INK, label="_root", **mark)
+        if not loop and np.isfinite(curve[-3:]).any():
+            ax.plot(*points[-1], mfc=color, mec=INK, label=f"_end {path}", **mark)
+        canvas.obstacles = np.vstack([canvas.obstacles, points])
+        if named:
+            outermost = points[np.linalg.norm(points - canvas.middle, axis=1).argmax()]
+            canvas.label(outermost if loop else points[-1], names[path], color=INK)
+    for root in roots if named else []:
+        canvas.label(root, "root", color="0.35", fontstyle="italic")
+
+
+def _is_new(point: np.ndarray, drawn: list[np.ndarray], near: float) -> bool:
+    """Whether a mark is clear of those drawn; if so, it is added to them."""
+    if any(np.linalg.norm(point - other) < near for other in drawn):
+        return False
+    drawn.append(point)
+    return True
+
+
+def _arrows(curve: np.ndarray, shares: tuple[float, ...]) -> list[np.ndarray]:
+    """Short steps along a curve, at these shares of its length."""
+    steps = np.nan_to_num(np.linalg.norm(np.diff(curve, axis=0), axis=1))
+    ends = np.searchsorted(np.cumsum(steps), np.multiply(shares, steps.sum()))
+    return [curve[end : end + 2] for end in ends if steps[end] > 0]

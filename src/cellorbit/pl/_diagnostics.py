@@ -1,0 +1,131 @@
+"""How well the cycle fits, and how well it was removed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from .._adata.keys import RemovalKeys
+from .._adata.results import read_result
+from ._colors import COLORS, Palette, read_coloring
+from ._curves import legend_above
+from ._cycle import Cycle
+from ._embedding import cells_per_panel, draw_map, read_embedding
+from ._figure import INK, AxesLike, Panels, plain_chart, set_title
+from ._legends import Entries, outside, swatch
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+#: The principal components whose share of cycle is drawn.
+N_COMPONENTS = 10
+GREY = "0.6"
+
+
+def cycle_dimensions(
+    adata: AnnData, *, key: str = "cyclum", ax: Axes | None = None, show: bool | None = None
+) -> Axes:
+    """The loss of Cyclum beside that of a PCA with as many dimensions.
+
+    Cyclum has one circular dimension, and the rest are linear. Where its loss is lower, a circle
+    describes the data better than one more straight axis. This is drawn even if no cycle was found.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, after :func:`cellorbit.tl.cyclum`.
+    key
+        The `key_added` of the result.
+    ax
+        Where to draw; by default a new figure.
+    show
+        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+
+    Returns
+    -------
+    The Axes.
+    """
+    table = read_result(adata, key, "cyclum").get("dimensions")
+    if table is None:
+        raise ValueError(
+            f"adata.uns[{key!r}] has no losses. If it was projected, plot the reference."
+        )
+    panels = Panels.make(ax)
+    (ax,) = panels.axes
+    size, chosen = table["n_linear"].to_numpy() + 1, table["chosen"].to_numpy(dtype=bool)
+    loss = table["cyclum_loss"].to_numpy()
+    handles = [
+        *ax.plot(size, loss, "o-", color=COLORS[0], ms=4, lw=1.3, label="Cyclum", zorder=3),
+        *ax.plot(size, table["pca_loss"], "s-", color=GREY, ms=4, lw=1.3, label="PCA"),
+        *ax.plot(size[chosen], loss[chosen], "o", mfc="none", mec=INK, ms=9, label="chosen"),
+    ]
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    plain_chart(ax)
+    panels.label("Dimensions", "Reconstruction loss")
+    legend_above(Entries(ax, [str(line.get_label()) for line in handles], handles))
+    return cast(Axes, panels.finish(show))
+
+
+def remove_cycle(
+    adata: AnnData,
+    *,
+    color: str | None = None,
+    palette: Palette = None,
+    key: str = "cycle_removed",
+    ax: AxesLike | None = None,
+    show: bool | None = None,
+) -> list[Axes]:
+    """The first two principal components before and after, and how much of each is cycle.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, after :func:`cellorbit.tl.remove_cycle`.
+    color
+        A column of `obs`, or a gene; by default the angle, with resting cells in grey.
+    palette
+        Colours for the groups (a list or a mapping), or a colour map or its name.
+    key
+        The `key_added` of the removal.
+    ax
+        Three Axes; by default a new figure.
+    show
+        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+
+    Returns
+    -------
+    The three Axes.
+    """
+    record = read_result(adata, key, "remove_cycle")
+    if color is None:
+        coloring = Cycle.read(adata, record["params"]["key"]).coloring(palette)
+    else:
+        coloring = read_coloring(adata, color, palette)  # type: ignore[assignment]
+    maps = {
+        "Before": read_embedding(adata, f"X_before_{key}"),
+        "After": read_embedding(adata, RemovalKeys(key).pca),
+    }
+
+    panels = Panels.make(ax, 3, shape=(18, 16))
+    for panel, (when, xy) in zip(panels.axes, maps.items(), strict=False):
+        canvas = draw_map(panel, xy, coloring, most=cells_per_panel(adata.n_obs, 2))
+        share = record["report"].loc["expression", when.lower()]
+        set_title(panel, f"PCA {when.lower()}: {share:.1%} cycle")
+        if when == "After":
+            canvas.key = outside(panels, coloring.key(panel))
+        canvas.arrange()
+
+    bars, table = panels.axes[2], record["components"].iloc[:N_COMPONENTS]
+    at = np.arange(1, len(table) + 1)
+    for when, shift, own in (("before", -0.2, GREY), ("after", 0.2, COLORS[0])):
+        bars.bar(at + shift, 100 * table[when], 0.4, color=own, lw=0, label=when)
+    bars.set(xlabel="Principal component", ylabel="Cycle (% of variance)", xlim=(0.4, at[-1] + 0.6))
+    bars.set_xticks(at[:: 1 + (len(at) > 6)])
+    bars.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    plain_chart(bars)
+    legend_above(Entries(bars, ["before", "after"], [swatch(GREY), swatch(COLORS[0])]))
+    return cast(list[Axes], panels.finish(show))

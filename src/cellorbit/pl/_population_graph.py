@@ -1,0 +1,144 @@
+"""The populations, their velocities and their edges."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
+
+from .._adata.columns import obs_column
+from .._adata.keys import CpvgtiKeys
+from .._adata.results import read_result
+from .._core.lowrank import reciprocal
+from ._canvas import Canvas
+from ._colors import Coloring, Groups, Palette, Values, read_coloring
+from ._embedding import draw_cells, read_embedding
+from ._figure import FAINT, INK, Panels, size_in_points
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+#: The populations from which the embedding's local slope is estimated.
+N_NEIGHBORS = 12
+RIDGE = 0.05
+#: The most cells that are drawn, in grey, behind the graph.
+BACKGROUND = 20_000
+
+
+def population_graph(
+    adata: AnnData,
+    *,
+    color: str | None = None,
+    basis: str | None = None,
+    palette: Palette = None,
+    key: str = "cpvgti",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes:
+    """The populations over an embedding, with their velocities and the edges between them.
+
+    A population lies at the median of its cells, with an area that grows with their number. Its
+    arrow points along its velocity, and is longer if that is faster. An edge is the wider the more
+    probable the step, and darker if a path takes it.
+
+    Parameters
+    ----------
+    adata
+        Cells x genes, after :func:`cellorbit.tl.cpvgti`.
+    color
+        A column of `obs`, or a gene: each population shows its commonest group, or its mean. By
+        default the `groupby` of the fit, or else the pseudotime.
+    basis
+        The embedding; by default the best there is, as in :func:`cellorbit.pl.cpvgti`.
+    palette
+        Colours for the groups (a list or a mapping), or a colour map or its name.
+    key
+        The `key_added` of the result.
+    ax
+        Where to draw; by default a new figure.
+    show
+        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+
+    Returns
+    -------
+    The Axes.
+    """
+    record, keys = read_result(adata, key, "cpvgti"), CpvgtiKeys(key)
+    xy, ids = read_embedding(adata, basis), record["populations"].index
+    member = ids.get_indexer(obs_column(adata, keys.population, allow_missing=True))
+    # Populations that a subset has emptied are NaN, which matplotlib leaves out.
+    nodes = pd.DataFrame(xy).groupby(member).median().reindex(range(len(ids))).to_numpy()
+    present = np.isfinite(nodes).all(axis=1)
+    groupby = record["params"].get("groupby")
+    if color is None and groupby not in adata.obs.columns:
+        time = obs_column(adata, keys.pseudotime, allow_missing=True).to_numpy(dtype=float)
+        coloring: Coloring = Values.of(time, "Pseudotime", palette, (0, 1))
+    else:
+        coloring = read_coloring(adata, color or groupby, palette)
+    coloring = _by_population(coloring, member, len(ids))
+
+    panels = Panels.make(ax)
+    (ax,) = panels.axes
+    draw_cells(ax, xy, None, most=BACKGROUND)
+    unit = size_in_points(ax).min() / 200
+
+    edges = record["edges"]
+    ends = np.column_stack([ids.get_indexer(edges[end]) for end in ("source", "target")])
+    drawn = present[ends].all(axis=1)
+    widths = unit * (0.15 + 1.2 * edges["probability"].to_numpy()[drawn])
+    ax.add_collection(LineCollection(nodes[ends[drawn]], lw=widths, color="0.62", label="_edges"))  # type: ignore[arg-type]
+    for path, route in record["routes"].sort_values("step").groupby("path", observed=True):
+        stops = ids.get_indexer(route["population"])
+        stops = np.append(stops, stops[0]) if record["paths"].loc[path, "loop"] else stops
+        ax.plot(*nodes[stops].T, color="0.4", lw=1.1 * unit, label=f"_route {path}")
+
+    sizes = np.bincount(member[member >= 0], minlength=len(ids))[present]
+    area = unit**2 * min(60, 2000 / len(sizes)) * np.sqrt(sizes / sizes.mean())
+    colors = coloring.rgba(np.flatnonzero(present))
+    colors[~coloring.known[present]] = to_rgba(FAINT)
+    ax.scatter(
+        *nodes[present].T, s=area, color=colors, ec="white", lw=0.4, zorder=4, label="_populations"
+    )
+    moves = _embed(record["centers"][present], record["velocities"][present], nodes[present])
+    speed = np.linalg.norm(moves, axis=1, keepdims=True)
+    # Speeds differ a hundredfold, and an arrow must stick out from under its dot to be seen.
+    moves *= reciprocal(speed) * (0.55 + 0.6 * speed / (speed.max() or 1))
+    moves *= (np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)).max() * min(
+        0.08, 0.45 / np.sqrt(len(sizes))
+    )
+    arrow = {"units": "inches", "width": 0.8 * unit / 72, "headwidth": 4, "color": INK}
+    ax.quiver(
+        *nodes[present].T, *moves.T, angles="xy", scale_units="xy", scale=1, zorder=3, **arrow
+    )
+    canvas = Canvas(ax, np.vstack([xy, nodes[present] + moves]))
+    canvas.key = coloring.key(ax)
+    canvas.arrange()
+    return cast(Axes, panels.finish(show))
+
+
+def _by_population(coloring: Coloring, member: np.ndarray, n: int) -> Coloring:
+    """Each population's commonest group, or its mean."""
+    cells = coloring.known & (member >= 0)
+    if isinstance(coloring, Values):
+        means = pd.Series(coloring.values[cells]).groupby(member[cells]).mean().reindex(range(n))
+        return Values(means.to_numpy(), coloring.label, coloring.scale)
+    counts = np.zeros((n, len(coloring.names)))
+    np.add.at(counts, (member[cells], coloring.codes[cells]), 1)
+    codes = np.where(counts.any(axis=1), counts.argmax(axis=1), -1)
+    return Groups(codes, coloring.names, coloring.colors).present()
+
+
+def _embed(centers: np.ndarray, velocities: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Velocities on the embedding, by its local slope: a ridge regression over near populations."""
+    moves = np.zeros_like(nodes)
+    for index, (center, velocity) in enumerate(zip(centers, velocities, strict=True)):
+        near = np.argsort(np.linalg.norm(centers - center, axis=1))[: N_NEIGHBORS + 1]
+        steps = centers[near] - centers[near].mean(axis=0)
+        gram = steps @ steps.T
+        gram += (RIDGE * np.trace(gram) / len(near) or 1) * np.eye(len(near))
+        moves[index] = np.linalg.solve(gram, steps @ velocity) @ nodes[near]
+    return moves
