@@ -1,0 +1,1 @@
+"""CPvGTI (Biomolecules 14:1396, 2024) on arrays, one module for each stage. Start at `fit`."""

@@ -1,0 +1,150 @@
+"""The whole method: fit on a sketch of the cells, then place every cell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.stats import kruskal
+
+from ..memory import require_memory
+from .fates import carry_to_cells, population_fates
+from .geometry import group_means, nearest
+from .graph import Graph, Settings
+from .paths import Path, velocity_agreement
+from .populations import Populations, automatic_count, cluster, split
+from .pseudotime import order_cells
+from .space import sketch
+from .structure import Cells, Structure, find_structure
+from .support import path_support
+from .velocity import Kernel, field_pvalue, fit_kernel
+
+#: Velocity, or sampling time, is evidence only if it differs between populations at this level.
+EVIDENCE_LEVEL = 1e-3
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the cells lie on the paths."""
+
+    population: np.ndarray
+    pseudotime: np.ndarray
+    #: Cells x paths, NaN off the path.
+    path_times: np.ndarray
+    #: Cells x open paths; NaN for the cells of a part that has none.
+    fates: np.ndarray
+    #: Each cell's most likely path; -1 if it is on none.
+    best_path: np.ndarray
+    #: Populations x populations: the steps of the walk that gives the fates.
+    transitions: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """A fit."""
+
+    graph: Graph
+    velocities: np.ndarray
+    #: The connected part of each population.
+    part: np.ndarray
+    paths: list[Path]
+    support: np.ndarray
+    #: For each path, the mean cosine of the velocity along it, and that mean's sign-flip score.
+    agreement: np.ndarray
+    score: np.ndarray
+    cells: Placement
+    kernel: Kernel
+    mixture_converged: bool
+    velocity_pvalue: float
+    has_direction: bool
+    #: Whether sampling times were given, and differ between the populations.
+    used_time: bool
+
+
+def fit_trajectories(
+    cells: Cells, settings: Settings, *, n_populations: int | None, rng: np.random.Generator
+) -> Trajectories:
+    """CPvGTI on cells that `space.embed` has placed; `n_populations=None` chooses their number."""
+    sample = cells.take(sketch(cells.state, [*cells.roots, *cells.ends], rng))
+    n_populations = n_populations or automatic_count(len(sample.state))
+    mixture = cluster(sample.state, n_populations, rng)
+    clusters = mixture.posteriors.argmax(axis=1)
+    populations = split(sample.state, clusters, n_populations, rng)
+
+    kernel = fit_kernel(populations.centers, populations.mean(sample.velocity), populations.counts)
+    pvalue = field_pvalue(sample.velocity, populations)
+    has_direction = pvalue < EVIDENCE_LEVEL
+    if sample.time is not None and not _differs(sample.time, populations):
+        sample = replace(sample, time=None)
+    structure = find_structure(sample, populations, kernel, settings, loops=has_direction)
+
+    def refit(rows: np.ndarray) -> Structure:
+        some = sample.take(rows)
+        groups = split(some.state, clusters[rows], n_populations, rng)
+        return find_structure(some, groups, kernel, settings, loops=has_direction)
+
+    paths = structure.paths
+    oriented = bool(sample.roots) or sample.time is not None
+    support = np.zeros(len(paths))
+    if has_direction or oriented:
+        support = path_support(structure, refit, len(sample.state), rng, oriented=oriented)
+    agreement, score = np.transpose([velocity_agreement(structure.graph, path) for path in paths])
+    part = np.empty(len(populations), dtype=int)
+    for number, members in enumerate(structure.parts):
+        part[members.nodes] = number
+    return Trajectories(
+        graph=structure.graph,
+        velocities=structure.velocities,
+        part=part,
+        paths=paths,
+        support=support,
+        agreement=agreement,
+        score=score,
+        cells=place_cells(cells.state, structure),
+        kernel=kernel,
+        mixture_converged=mixture.converged,
+        velocity_pvalue=pvalue,
+        has_direction=has_direction,
+        used_time=sample.time is not None,
+    )
+
+
+def _differs(time: np.ndarray, populations: Populations) -> bool:
+    if len(populations) < 2 or np.ptp(time) == 0:
+        return False
+    groups = (time[populations.labels == label] for label in range(len(populations)))
+    return bool(kruskal(*groups).pvalue < EVIDENCE_LEVEL)
+
+
+def place_cells(state: np.ndarray, structure: Structure) -> Placement:
+    """Each cell's population, times and fates, one connected part at a time."""
+    n_cells, n_populations = len(state), len(structure.graph)
+    is_open = np.array([not path.loop for path in structure.paths])
+    require_memory(
+        48 * n_cells * len(is_open),
+        f"Placing {n_cells} cells on {len(is_open)} paths",
+        "Run on one lineage or tissue at a time.",
+    )
+    population = nearest(state, structure.graph.centers)[0]
+    pseudotime = np.empty(n_cells)
+    times, fates = np.full((n_cells, len(is_open)), np.nan), np.zeros((n_cells, len(is_open)))
+    steps = np.zeros((n_populations, n_populations))
+    first = 0
+    for part in structure.parts:
+        rows = np.flatnonzero(np.isin(population, part.nodes))
+        velocities, members = structure.velocities[part.nodes], state[rows]
+        part_times, pseudotime[rows] = order_cells(members, part.graph, velocities, part.paths)
+        wanted = [path for path in part.paths if path.wanted]
+        columns = first + np.arange(len(wanted))
+        times[np.ix_(rows, columns)] = part_times[:, [path.wanted for path in part.paths]]
+
+        clock = group_means(pseudotime[rows], population[rows], n_populations)[part.nodes]
+        steps[np.ix_(part.nodes, part.nodes)], shares = population_fates(part.graph, clock, wanted)
+        fates[np.ix_(rows, columns[is_open[columns]])] = carry_to_cells(members, part.graph, shares)
+        first += len(wanted)
+
+    # A cell that is on a loop is still going round, whatever it may become.
+    likelihood = np.where(np.isfinite(times), np.where(is_open, fates, 2.0), -1.0)
+    best = np.where(likelihood.max(axis=1) < 0, -1, likelihood.argmax(axis=1))
+    fates[fates.sum(axis=1) == 0] = np.nan
+    return Placement(population, pseudotime, times, fates[:, is_open], best, steps)

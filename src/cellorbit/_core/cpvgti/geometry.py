@@ -1,0 +1,58 @@
+"""Distances and directions that several stages use."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import nnls
+
+#: Cells compared with the populations at a time.
+BLOCK_CELLS = 16_384
+TINY = 1e-12
+
+
+def squared_distances(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """Points x centers squared Euclidean distances."""
+    squares = points @ (-2 * centers.T)
+    squares += (points**2).sum(axis=1)[:, None]
+    squares += (centers**2).sum(axis=1)
+    return np.maximum(squares, 0, out=squares)
+
+
+def nearest(points: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's nearest centre, and its squared distance from it."""
+    index, distance = np.empty(len(points), np.intp), np.empty(len(points))
+    for start in range(0, len(points), BLOCK_CELLS):
+        rows = slice(start, start + BLOCK_CELLS)
+        squares = squared_distances(points[rows], centers)
+        index[rows] = squares.argmin(axis=1)
+        distance[rows] = squares[np.arange(len(squares)), index[rows]]
+    return index, distance
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """The vectors at length 1; a zero vector stays zero."""
+    length = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(length > 0, length, 1)
+
+
+def group_means(values: np.ndarray, labels: np.ndarray, n_groups: int) -> np.ndarray:
+    """The mean of the rows of `values` in each group; 0 for an empty one."""
+    share = 1 / np.bincount(labels, minlength=n_groups)[labels]
+    columns = np.arange(len(labels) + 1)
+    return sparse.csc_matrix((share, labels, columns), (n_groups, len(labels))) @ values
+
+
+def hull_distance(point: np.ndarray, corners: np.ndarray) -> float:
+    """The distance from a point to the nearest mixture of the corners."""
+    offsets = (corners - point).T
+    size = np.abs(offsets).max() + TINY
+    # With a row of ones, non-negative least squares finds the convex weights up to their scale.
+    system = np.vstack([offsets / size, np.ones(len(corners))])
+    weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(corners) + 100)[0]
+    return float(np.linalg.norm(offsets @ weights) / weights.sum())
+
+
+def sign_flip_score(terms: np.ndarray) -> np.ndarray:
+    """The sum over the last axis, in standard deviations of a sum with random signs."""
+    return terms.sum(axis=-1) / (np.linalg.norm(terms, axis=-1) + TINY)

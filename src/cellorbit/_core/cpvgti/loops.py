@@ -1,0 +1,91 @@
+"""Closed paths: round trips in the directed graph that the velocity follows all the way round."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..circular import difference
+from .geometry import TINY, sign_flip_score
+from .graph import Graph, shortest_paths
+
+#: Standard deviations by which every half of a ring must flow forward (one-sided p = 0.01).
+LOOP_SCORE = 2.33
+#: The same for a whole ring that a cell-cycle fit has proposed, with its direction (p = 0.05).
+PROPOSED_SCORE = 1.64
+MAX_CANDIDATES = 40
+#: A further loop must keep this share of its length well away from the loops found before.
+NEW_SHARE = 0.2
+#: A population is on a fitted cycle if its cells' mean phase vector is this long.
+PHASE_COHERENCE = 0.5
+MAX_PHASE_STEP = 2 * np.pi / 3
+
+
+def circulation(graph: Graph, ring: np.ndarray) -> float:
+    """The sign-flip score of the flow along the worst half of a ring.
+
+    Two lanes that part and meet again also form a ring, and net flow round it is not zero if one
+    lane is the clearer. But one half of that ring flows backward, so each half has to pass: an
+    intersection-union test, whose level is that of one half's.
+    """
+    ahead = np.roll(ring, -1)
+    length, flow = graph.distance[ring, ahead], graph.flow[ring, ahead]
+    middle = (length.cumsum() - length / 2) / length.sum()
+    halves = np.mod(middle - middle[:, None], 1) < 0.5
+    return float(sign_flip_score(halves * (flow * length)).min())
+
+
+def find_loops(graph: Graph, phase: np.ndarray | None) -> list[np.ndarray]:
+    """The populations of each loop, in the direction of the flow.
+
+    `phase` is each population's mean of `exp(iθ)` over a fitted cell cycle, if there is one.
+    """
+    scored = [(circulation(graph, ring), ring) for ring in _round_trips(graph)]
+    rings = [ring for score, ring in sorted(scored, key=lambda s: -s[0]) if score > LOOP_SCORE]
+    if phase is not None:
+        rings += _proposed_ring(graph, phase)
+    loops: list[np.ndarray] = []
+    for ring in rings:
+        if not loops or _is_new(graph, ring, np.concatenate(loops)):
+            loops.append(ring)
+    return loops
+
+
+def _round_trips(graph: Graph) -> list[np.ndarray]:
+    """The simple rings, there and back by shortest paths, with the clearest net flow."""
+    paths = shortest_paths(graph.weight)
+    terms = graph.flow * graph.distance
+    net, squares = paths.totals(terms), paths.totals(terms**2)
+    score = np.triu((net + net.T) / (np.sqrt(squares + squares.T) + TINY))
+    pairs = np.argwhere(score > LOOP_SCORE)
+    # Many pairs lie on the same ring, and so have the same score.
+    _, distinct = np.unique(-score[tuple(pairs.T)].round(9), return_index=True)
+    rings = []
+    for there, back in pairs[distinct]:
+        ring = paths.route(there, back)[:-1] + paths.route(back, there)[:-1]
+        if len(set(ring)) == len(ring):
+            rings.append(np.array(ring))
+            if len(rings) == MAX_CANDIDATES:
+                break
+    return rings
+
+
+def _proposed_ring(graph: Graph, phase: np.ndarray) -> list[np.ndarray]:
+    """The cheapest ring that goes once round a fitted cycle, if the velocity goes with it."""
+    angle, cycling = np.angle(phase), np.abs(phase) > PHASE_COHERENCE
+    step = difference(angle, angle[:, None])
+    allowed = graph.linked & np.outer(cycling, cycling) & (step > 0) & (step < MAX_PHASE_STEP)
+    weight = np.where(allowed, graph.weight, np.inf)
+    paths = shortest_paths(weight)
+    closed = weight + paths.cost.T
+    if not np.isfinite(closed).any():
+        return []
+    last, first = np.unravel_index(closed.argmin(), closed.shape)
+    ring = np.array(paths.route(int(first), int(last)))
+    terms = (graph.flow * graph.distance)[ring, np.roll(ring, -1)]
+    return [ring] if sign_flip_score(terms) > PROPOSED_SCORE else []
+
+
+def _is_new(graph: Graph, ring: np.ndarray, known: np.ndarray) -> bool:
+    diameter = graph.distance[np.ix_(ring, ring)].max()
+    away = graph.distance[np.ix_(ring, known)].min(axis=1) > diameter / 3
+    return bool(np.average(away, weights=graph.distance[ring, np.roll(ring, -1)]) > NEW_SHARE)

@@ -1,0 +1,134 @@
+"""Section 2.6: from all shortest paths to the few that are lineages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .geometry import TINY, sign_flip_score
+from .graph import Graph, ShortestPaths, shortest_paths
+from .tips import Hints, Tips, find_tips
+
+#: What a stretch that is already on a path costs, so that lineages share a trunk and do not run
+#: side by side through it.
+TRUNK_DISCOUNT = 0.3
+#: What leaving an end costs, so that a route to one end does not lead through another.
+END_PENALTY = 1e3
+#: A stem that leads only into a loop is a path of its own if it holds this share of the cells.
+MIN_STEM_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Path:
+    """A lineage or a loop."""
+
+    #: Its populations in order; a loop does not repeat the first.
+    route: np.ndarray
+    loop: bool = False
+    #: False for a branch that the user's `terminals` leave out. It keeps its cells off the others.
+    wanted: bool = True
+    #: The places, in the user's lists, of the names of its root and end; -1 where not named.
+    root_name: int = -1
+    end_name: int = -1
+
+    @property
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The source and the target of each link."""
+        if self.loop:
+            return self.route, np.roll(self.route, -1)
+        return self.route[:-1], self.route[1:]
+
+
+def velocity_agreement(graph: Graph, path: Path) -> tuple[float, float]:
+    """The mean cosine of the velocity along a path, and the sign-flip score of that mean."""
+    length = graph.distance[path.steps]
+    terms = graph.flow[path.steps] * length
+    return float(terms.sum() / (length.sum() + TINY)), float(sign_flip_score(terms))
+
+
+def select_paths(graph: Graph, loops: list[np.ndarray], hints: Hints) -> list[Path]:
+    """The loops of one connected part, and a path from each root to each end that it feeds."""
+    tips = find_tips(graph, loops, hints)
+    weight = graph.weight.copy()
+    weight[tips.ends] *= END_PENALTY
+    shortest = shortest_paths(weight)
+
+    routes = _tree(shortest, _origins(tips.roots[0], loops), tips.ends)
+    if not routes and loops:
+        routes = _stems(graph, shortest, tips, loops)
+    paths = [Path(np.array(route), root_name=_name(hints.roots, tips.roots[0])) for route in routes]
+    if tips.ends:
+        paths = [
+            replace(path, wanted=i < len(hints.ends) or not hints.ends, end_name=name)
+            for i, (path, name) in enumerate(
+                zip(paths, [*hints.ends, *[-1] * len(paths)], strict=False)
+            )
+        ]
+        for root in tips.roots[1:]:
+            paths += _tributary(shortest, _origins(root, loops), paths, _name(hints.roots, root))
+    return [Path(ring, loop=True) for ring in loops] + paths
+
+
+def _name(masks: dict[int, np.ndarray], node: int) -> int:
+    return next((name for name, mask in masks.items() if mask[node]), -1)
+
+
+def _origins(root: int, loops: list[np.ndarray]) -> list[int]:
+    """Where a route from this root may start: anywhere on its loop, or on one that touches it."""
+    nodes = {root}
+    for ring in loops * len(loops):
+        if nodes.intersection(ring.tolist()):
+            nodes.update(ring.tolist())
+    return sorted(nodes)
+
+
+def _tree(shortest: ShortestPaths, origins: list[int], ends: list[int]) -> list[list[int]]:
+    """A route to each end. The cheapest is laid first, and the others branch off what is laid."""
+    prefix = {origin: [origin] for origin in origins}
+    paid = dict.fromkeys(origins, 0.0)
+    for end in sorted(ends, key=lambda end: shortest.cost[origins, end].min()):
+        fork = min(paid, key=lambda node: TRUNK_DISCOUNT * paid[node] + shortest.cost[node, end])
+        branch = shortest.route(fork, end)
+        last = max(i for i, node in enumerate(branch) if node in prefix)
+        fork = branch[last]
+        for i in range(last + 1, len(branch)):
+            prefix[branch[i]] = prefix[fork] + branch[last + 1 : i + 1]
+            paid[branch[i]] = paid[fork] + shortest.cost[fork, branch[i]]
+    return [prefix[end] for end in ends]
+
+
+def _tributary(
+    shortest: ShortestPaths, origins: list[int], paths: list[Path], name: int
+) -> list[Path]:
+    """The paths from a further root: to where it joins the others, then on to their ends."""
+    onward = {
+        int(node): shortest.cost[node, path.route[-1]] for path in paths for node in path.route
+    }
+    for path in paths:
+        for node in path.route.tolist():
+            onward[node] = min(onward[node], shortest.cost[node, path.route[-1]])
+    reach = shortest.cost[origins]
+    join = min(onward, key=lambda node: reach[:, node].min() + TRUNK_DISCOUNT * onward[node])
+    stem = shortest.route(origins[reach[:, join].argmin()], join)
+    stem = stem[: 1 + next(i for i, node in enumerate(stem) if node in onward)]
+    joined = {}
+    for path in paths:
+        if stem[-1] in (route := path.route.tolist()):
+            whole = np.array(stem[:-1] + route[route.index(stem[-1]) :])
+            joined[route[-1]] = replace(path, route=whole, root_name=name)
+    return list(joined.values())
+
+
+def _stems(
+    graph: Graph, shortest: ShortestPaths, tips: Tips, loops: list[np.ndarray]
+) -> list[list[int]]:
+    """Routes from the roots into loops that nothing leaves."""
+    on_loop = np.concatenate(loops)
+    routes = []
+    for root in tips.roots:
+        route = shortest.route(root, on_loop[shortest.cost[root, on_loop].argmin()])
+        own = graph.distance[:, route].min(axis=1) < graph.distance[:, on_loop].min(axis=1)
+        if graph.counts[own].sum() >= MIN_STEM_SHARE * graph.counts.sum():
+            routes.append(route)
+    return routes

@@ -1,0 +1,86 @@
+"""Section 2.2: state and velocity in one low-dimensional space, and a bounded sketch of it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ..blocks import Block, Rows, dense, entries, with_entries
+from ..lowrank import PrincipalAxes, column_moments, principal_axes
+from .geometry import nearest
+
+N_DIMENSIONS = 20
+#: The axes are fitted on at most this many cells, and on fewer if there are very many genes.
+AXES_CELLS = 10_000
+AXES_ENTRIES = 60_000_000
+SKETCH_CELLS = 6000
+SKETCH_ANCHORS = 128
+
+
+def embed(
+    state: Rows,
+    velocity: Rows,
+    *,
+    genes: np.ndarray,
+    factors: np.ndarray,
+    order: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Principal components of `log1p(factors * state)`, and the velocity of `genes` in them.
+
+    `order` lists the cells in a way that does not depend on how the object is sorted, so that
+    neither does the sample that the axes are fitted on. Reads the state twice, the velocity once.
+    """
+    n_cells, n_genes = state.shape
+    logged = state.logged(factors)
+    size = min(n_cells, AXES_CELLS, max(AXES_ENTRIES // n_genes, 1000))
+    axes = _axes(logged.take(np.sort(order[rng.choice(n_cells, size, replace=False)])), rng)
+    project = partial(_project, axes=axes, genes=np.flatnonzero(genes))
+    (scores, arrows), _ = logged.scan(project, velocity.select(genes))
+    return scores, arrows
+
+
+def _axes(sample: Block, rng: np.random.Generator) -> PrincipalAxes:
+    mean, sd = column_moments(sample)
+    if not sd.any():
+        raise ValueError("All cells have the same state, so there is no trajectory.")
+    # The randomised solver draws a number for each gene: give it the genes in an order of ours.
+    genes = np.lexsort((mean.astype(np.float32), sd.astype(np.float32)))
+    axes = principal_axes(sample[:, genes], N_DIMENSIONS, rng=rng)
+    back = np.argsort(genes)
+    return PrincipalAxes(axes.mean[back], axes.loadings[back], axes.variance, axes.total_variance)
+
+
+def _project(
+    logged: Block, velocity: Block, *, axes: PrincipalAxes, genes: np.ndarray
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[()]]:
+    # d/dt log(1 + x) = v / (1 + x). It is a direction, so it is not centred.
+    moving = logged[:, genes]
+    slope = 1 + dense(with_entries(moving, np.expm1(-entries(moving))))
+    return (axes.transform(logged), (dense(velocity) * slope) @ axes.loadings[genes]), ()
+
+
+def sketch(state: np.ndarray, keep: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """At most about `SKETCH_CELLS` cells that cover the space evenly, so that rare states stay.
+
+    They come sorted along the first axis, which makes all later draws independent of the order of
+    the rows. Each mask in `keep` gets cells in the sketch, however few it has.
+    """
+    order = np.argsort(state[:, 0], kind="stable")
+    n_cells = len(order)
+    if n_cells <= SKETCH_CELLS:
+        return order
+    state = state[order]
+    anchors = state[rng.choice(n_cells, SKETCH_ANCHORS, replace=False)]
+    # A second set of anchors goes where the first, which follows the density, left cells far away.
+    remote = nearest(state, anchors)[1].astype(float) ** 2 + 1e-12
+    far = rng.choice(n_cells, SKETCH_ANCHORS, replace=False, p=remote / remote.sum())
+    region = nearest(state, np.vstack([anchors, state[far]]))[0]
+    for mask in keep:
+        if mask.sum() < n_cells / SKETCH_ANCHORS:
+            region[mask[order]] = region.max() + 1
+    # Regions take turns to give a cell, so a small one gives all that it has.
+    grouped = np.lexsort((rng.random(n_cells), region))
+    turn = np.arange(n_cells) - np.searchsorted(region[grouped], region[grouped])
+    return order[np.sort(grouped[np.argsort(turn, kind="stable")[:SKETCH_CELLS]])]
