@@ -44,7 +44,7 @@ class Bins:
     @property
     def has_trend(self) -> bool:
         """Whether there are cells enough, at times enough, for a curve."""
-        return self.count.sum() >= MIN_CELLS and np.count_nonzero(self.count) >= 3
+        return bool(self.count.sum() >= MIN_CELLS and np.count_nonzero(self.count) >= 3)
 
     @property
     def mean(self) -> np.ndarray:
@@ -192,7 +192,7 @@ def trend_pvalues(bins: Bins) -> np.ndarray:
     With one variance for all cells, a few outlying cells can make a gene significant. With a
     sandwich variance, a run of zeros in a thin stretch of the path can.
     """
-    n_cells, n_shapes = bins.count.sum(), min(TEST_DF, np.count_nonzero(bins.count) - 1)
+    n_cells, n_shapes = bins.count.sum(), min(TEST_DF, int(np.count_nonzero(bins.count)) - 1)
     shapes = _shapes(bins)[0][:, : n_shapes + 1]
     shapes = shapes - bins.count @ shapes / n_cells
     # The constant lies in the span of the first shapes, so centring has freed one dimension.

@@ -67,7 +67,7 @@ class Canvas(Artist):
 
     def text(self, point: Any, text: str, height: float, **style: Any) -> None:
         """Text on a point, with a font that is never higher than `height` in data units."""
-        drawn = self.ax.text(*point, text, ha="center", va="center", **LITERAL, **style)
+        drawn = self.ax.text(point[0], point[1], text, ha="center", va="center", **LITERAL, **style)
         drawn.set_in_layout(False)
         self._sized.append((drawn, height))
 
@@ -101,7 +101,7 @@ class Canvas(Artist):
             text.set_fontsize(min(self._font, height * size[1] / np.ptp(self.ax.get_ylim())))
         if self._labels:
             free = self._free(size, replace(room, depth=room.depth + room.margin))
-            self._place_labels(corner + [0, room.margin * (room.side == "bottom")], free)
+            self._place_labels(np.add(corner, [0, room.margin * (room.side == "bottom")]), free)
 
     @staticmethod
     def _free(size: np.ndarray, room: Room) -> np.ndarray:

@@ -110,11 +110,11 @@ class Values:
 Coloring: TypeAlias = Groups | Values
 
 
-def color_map(palette: Palette, default: str | None = None) -> Colormap:
+def color_map(palette: Palette) -> Colormap:
     """The palette as a colour map; by default the one in matplotlib's settings."""
     if not isinstance(palette, str | Colormap | None):
         raise ValueError("For numbers, `palette` must be a colour map or the name of one.")
-    return mpl.colormaps.get_cmap(palette or default)
+    return mpl.colormaps.get_cmap(palette or mpl.rcParams["image.cmap"])
 
 
 def group_colors(names: Sequence[str], palette: Palette, stored: Any = None) -> np.ndarray:

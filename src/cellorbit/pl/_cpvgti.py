@@ -189,7 +189,13 @@ def _draw_paths(
     width = float(np.clip(size_in_points(ax).min() / 170, 0.8, 1.8)) * (
         1 if len(curves) < 12 else 0.7
     )
-    mark = {"marker": "o", "ms": 4.2 * width, "mew": 0.8 * width, "ls": "none", "zorder": 5}
+    mark: dict[str, Any] = {
+        "marker": "o",
+        "ms": 4.2 * width,
+        "mew": 0.8 * width,
+        "ls": "none",
+        "zorder": 5,
+    }
     names = dict(zip(paths.ids, paths.names, strict=True))
     roots: list[np.ndarray] = []
     arrows: list[np.ndarray] = []

@@ -125,6 +125,6 @@ def add_scale(
     )
     font = min(font_size("ytick.labelsize"), font_size("legend.fontsize"))
     bar.set_ticks([0, 1], labels=ends, fontsize=font)
-    bar.set_label(label, labelpad=font * (0.4 - 0.4 * len(ends[0])), fontsize=font, **LITERAL)
+    bar.set_label(label, labelpad=0.2 * font, fontsize=font, **LITERAL)
     bar.ax.tick_params(length=0, pad=2)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)

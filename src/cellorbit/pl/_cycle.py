@@ -19,7 +19,7 @@ from .._adata.keys import CyclumKeys
 from .._adata.results import read_result
 from .._core.circular import TAU
 from ._colors import Palette, Values, color_map
-from ._figure import FAINT, INK, LITERAL, text_width
+from ._figure import FAINT, INK, LITERAL, set_title, text_width
 from ._legends import SLACK, Inset, Key, Room
 
 if TYPE_CHECKING:
@@ -94,6 +94,12 @@ class Cycle:
         names = ("0 h", "6 h", "12 h", "18 h") if self.in_hours else ("0", "π/2", "π", "3π/2")
         return [(name, quarter * TAU / 4) for quarter, name in enumerate(names)]
 
+    def caution(self, ax: Axes) -> None:
+        """Say in the title that a circle was forced, if it was."""
+        if not self.record["has_cycle"]:
+            warning = f"No evidence of a cycle (p = {self.record['pvalue']:.2g})"
+            set_title(ax, f"{ax.get_title()}\n{warning}".strip())
+
     def mark_axis(self, ax: Axes) -> None:
         """Make x one turn: in hours, or in radians that are named by phase if there are phases."""
         if self.phases:
@@ -145,7 +151,7 @@ class Wheel:
         for name, angle in cycle.marks:
             half, outward = np.array([SLACK * text_width(name) / 2, 0.6]), on_dial(angle, 1)
             at = outward * (radius + 0.2 + np.abs(outward) @ half)
-            ax.text(*at, name, ha="center", va="center", color=INK, **LITERAL)
+            ax.text(at[0], at[1], name, ha="center", va="center", color=INK, **LITERAL)
             corners += [at - half, at + half]
         if cycle.resting.any():
             y, left = np.min(corners, axis=0)[1] - 1, -(SLACK * text_width("resting") + 1) / 2

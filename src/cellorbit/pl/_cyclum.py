@@ -15,7 +15,7 @@ from ._canvas import Canvas
 from ._colors import Coloring, Groups, Palette, read_coloring
 from ._cycle import Angles, Cycle, on_dial
 from ._embedding import draw_cells, draw_map, read_embedding
-from ._figure import INK, Panels, set_title
+from ._figure import INK, Panels
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -75,8 +75,7 @@ def cyclum(
     # The ring is its own colour wheel.
     if xy is not None or not isinstance(coloring, Angles):
         canvas.key = coloring.key(ax)
-    if not cycle.record["has_cycle"]:
-        set_title(ax, f"No evidence of a cycle (p = {cycle.record['pvalue']:.2g})")
+    cycle.caution(ax)
     canvas.arrange()
     return cast(Axes, panels.finish(show))
 

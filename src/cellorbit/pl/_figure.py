@@ -121,7 +121,7 @@ def text_width(text: str) -> float:
 
 def size_in_points(ax: Axes) -> np.ndarray:
     """The width and height that the Axes has now."""
-    return ax.bbox.size * 72 / ax.figure.dpi
+    return np.asarray(ax.bbox.size) * 72 / ax.figure.dpi
 
 
 def set_title(ax: Axes, title: str, **style: Any) -> None:
@@ -146,7 +146,8 @@ def dots(ax: Axes, xy: np.ndarray, *, crowd: float | None = None, **style: Any) 
     """Cells as dots, the smaller the more there are (or the larger `crowd` is)."""
     area = 0.12 * size_in_points(ax).min() ** 2 / max(crowd or len(xy), 1)
     ax.scatter(
-        *xy.T,
+        xy[:, 0],
+        xy[:, 1],
         s=np.clip(area**0.8 * 1.6, 0.3, font_size() ** 2 / 7),
         linewidths=0,
         rasterized=len(xy) > RASTERISE_ABOVE,

@@ -167,7 +167,7 @@ class Inset:
         """Go to left, bottom, width and height, in points within a panel of this size."""
         self.box = Bbox.from_bounds(*np.divide(bounds, np.tile(size, 2)))
 
-    def _locate(self, ax: Axes, renderer: RendererBase) -> Bbox:
+    def _locate(self, ax: Any, renderer: RendererBase) -> Bbox:
         to_figure = self.parent.transAxes - self.parent.figure.transSubfigure
         return TransformedBbox(self.box, to_figure).frozen()
 
@@ -178,8 +178,8 @@ class ColorBar:
     def __init__(self, ax: Axes, scale: ScalarMappable, label: str) -> None:
         self.inset = Inset(ax)
         self.bar = ax.figure.colorbar(scale, cax=self.inset.ax)
-        self.bar.outline.set_visible(False)  # type: ignore[operator]
-        low, high = self.bar.vmin, self.bar.vmax
+        self.bar.outline.set_visible(False)
+        low, high = scale.get_clim()
         ticks = [tick for tick in MaxNLocator(2).tick_values(low, high) if low <= tick <= high]
         ticks = ticks if len(ticks) > 1 else [low, high]
         labels = [f"{tick:.3g}".replace("-", "−") for tick in ticks]

@@ -90,7 +90,7 @@ def population_graph(
     ends = np.column_stack([ids.get_indexer(edges[end]) for end in ("source", "target")])
     drawn = present[ends].all(axis=1)
     widths = unit * (0.15 + 1.2 * edges["probability"].to_numpy()[drawn])
-    ax.add_collection(LineCollection(nodes[ends[drawn]], lw=widths, color="0.62", label="_edges"))  # type: ignore[arg-type]
+    ax.add_collection(LineCollection(nodes[ends[drawn]], lw=widths, color="0.62", label="_edges"))
     for path, route in record["routes"].sort_values("step").groupby("path", observed=True):
         stops = ids.get_indexer(route["population"])
         stops = np.append(stops, stops[0]) if record["paths"].loc[path, "loop"] else stops
@@ -100,9 +100,8 @@ def population_graph(
     area = unit**2 * min(60, 2000 / len(sizes)) * np.sqrt(sizes / sizes.mean())
     colors = coloring.rgba(np.flatnonzero(present))
     colors[~coloring.known[present]] = to_rgba(FAINT)
-    ax.scatter(
-        *nodes[present].T, s=area, color=colors, ec="white", lw=0.4, zorder=4, label="_populations"
-    )
+    x, y = nodes[present].T
+    ax.scatter(x, y, s=area, color=colors, ec="white", lw=0.4, zorder=4, label="_populations")
     moves = _embed(record["centers"][present], record["velocities"][present], nodes[present])
     speed = np.linalg.norm(moves, axis=1, keepdims=True)
     # Speeds differ a hundredfold, and an arrow must stick out from under its dot to be seen.
@@ -110,10 +109,14 @@ def population_graph(
     moves *= (np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)).max() * min(
         0.08, 0.45 / np.sqrt(len(sizes))
     )
-    arrow = {"units": "inches", "width": 0.8 * unit / 72, "headwidth": 4, "color": INK}
-    ax.quiver(
-        *nodes[present].T, *moves.T, angles="xy", scale_units="xy", scale=1, zorder=3, **arrow
-    )
+    arrow = {
+        "units": "inches",
+        "width": 0.8 * unit / 72,
+        "headwidth": 4,
+        "color": INK,
+        "label": "_velocities",
+    }
+    ax.quiver(x, y, *moves.T, angles="xy", scale_units="xy", scale=1, zorder=3, **arrow)
     canvas = Canvas(ax, np.vstack([xy, nodes[present] + moves]))
     canvas.key = coloring.key(ax)
     canvas.arrange()

@@ -1,0 +1,167 @@
+"""What every plot must do."""
+
+import io
+import pickle
+import subprocess
+import sys
+
+import anndata as ad
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from test_pl_support import (
+    ONE_COLUMN,
+    PLOTS,
+    assert_legible,
+    figure_of,
+    made,
+    many_groups,
+)
+
+import cellorbit as co
+
+
+@pytest.fixture
+def adata():
+    yield made()
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_defaults_are_legible_and_change_nothing(adata, name):
+    before = pickle.dumps(adata.uns), adata.obs.copy(), list(adata.obsm), dict(mpl.rcParams)
+    state = np.random.get_state()[1].copy()  # noqa: NPY002
+    figure = figure_of(getattr(co.pl, name)(adata))
+    assert assert_legible(figure)
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg")
+    assert "</text>" in svg.getvalue()
+    assert (pickle.dumps(adata.uns), list(adata.obsm)) == (before[0], before[2])
+    pd.testing.assert_frame_equal(adata.obs, before[1])
+    assert dict(mpl.rcParams) | {"backend": 0} == before[3] | {"backend": 0}
+    assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
+
+
+@pytest.mark.parametrize("n_groups", [3, 30])
+@pytest.mark.parametrize("name", ["cyclum", "cycle_genes", "remove_cycle", "cpvgti"])
+def test_every_group_is_named_as_typed_at_one_column_width(adata, name, n_groups):
+    names = many_groups(adata) if n_groups == 30 else adata.obs["group"].cat.categories
+    with mpl.rc_context(ONE_COLUMN):
+        figure = figure_of(getattr(co.pl, name)(adata, **PLOTS[name]))
+        assert set(names) <= set(assert_legible(figure))
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg")
+    assert f">{names[0]}</text>" in svg.getvalue()
+
+
+@pytest.mark.parametrize("name", [name for name in PLOTS if name != "remove_cycle"])
+def test_a_panel_stays_in_its_slot_of_the_users_grid(adata, name):
+    with mpl.rc_context(ONE_COLUMN):
+        figure, axes = plt.subplots(1, 2, figsize=(6.8, 3), layout="constrained")
+        assert getattr(co.pl, name)(adata, ax=axes[0], **PLOTS[name]) is axes[0]
+        getattr(co.pl, name)(adata, ax=axes[1], **PLOTS[name])
+        assert_legible(figure)
+    assert plt.get_fignums() == [figure.number]
+
+
+@pytest.mark.parametrize("plot", [co.pl.cyclum, co.pl.cpvgti, co.pl.population_graph])
+def test_a_map_is_refitted_when_its_figure_shrinks(adata, plot):
+    many_groups(adata)
+    figure, ax = plt.subplots(figsize=(9, 7))
+    plot(adata, color="group", ax=ax)
+    figure.set_size_inches(3.4, 3.4)
+    assert_legible(figure)
+    legend = ax.get_legend().get_window_extent()
+    cells = ax.transData.transform(ax.collections[0].get_offsets())
+    assert legend.count_contains(cells) == 0
+    assert ax.bbox.count_contains(cells) == len(cells)
+    across, up = np.diff(ax.transData.transform([[0, 0], [1, 1]]), axis=0)[0]
+    assert across == pytest.approx(up)
+
+
+def test_the_users_own_limits_and_legend_are_kept(adata):
+    ax = co.pl.cpvgti(adata, color="group")
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    ax.get_legend().remove()
+    ax.figure.set_size_inches(3, 3)
+    ax.figure.canvas.draw()
+    assert (ax.get_xlim(), ax.get_legend()) == ((0, 1), None)
+
+
+def test_pdf_has_real_fonts_and_an_image_for_many_cells(adata):
+    pdf = io.BytesIO()
+    co.pl.cpvgti(adata).figure.savefig(pdf, format="pdf")
+    assert b"/FontFile2" in pdf.getvalue()
+    assert b"/Subtype /Image" in pdf.getvalue()
+
+
+def test_scanpys_figure_settings_are_respected(adata):
+    import scanpy as sc
+
+    with mpl.rc_context():
+        sc.set_figure_params(figsize=(5, 4), fontsize=12, color_map="magma", dpi=50)
+        ax = co.pl.cycle_heatmap(adata, n_genes=8)
+        assert_legible(co.pl.cyclum(adata, basis="umap").figure)
+    assert tuple(ax.figure.get_size_inches()) == (5, 4)
+    assert (ax.images[0].cmap.name, ax.xaxis.label.get_fontsize()) == ("magma", 12)
+
+
+def contents(adata, name):
+    figure = figure_of(getattr(co.pl, name)(adata, **PLOTS[name]))
+    parts = [line.get_xydata() for ax in figure.axes for line in ax.lines]
+    parts += [dots.get_offsets() for ax in figure.axes for dots in ax.collections]
+    parts += [image.get_array() for ax in figure.axes for image in ax.images]
+    plt.close(figure)
+    return np.concatenate([np.ma.filled(part, np.nan).ravel() for part in parts])
+
+
+def test_a_reloaded_object_gives_the_same_plots(adata, reload):
+    adata.uns["group_colors"] = ["red", "green", "blue"]
+    co.tl.rank_path_genes(adata)
+    loaded = reload(adata)
+    for name in PLOTS:
+        np.testing.assert_array_equal(contents(loaded, name), contents(adata, name))
+
+
+def test_a_lazy_object_gives_the_same_plots(adata, tmp_path):
+    adata.uns["group_colors"] = ["red", "green", "blue"]
+    co.tl.rank_path_genes(adata)
+    adata.write_zarr(tmp_path / "lazy.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "lazy.zarr")
+    for name in PLOTS:
+        np.testing.assert_array_equal(contents(lazy, name), contents(adata, name))
+
+
+def test_a_subset_that_empties_a_path_is_drawn_without_it(adata):
+    co.tl.rank_path_genes(adata)
+    view = adata[adata.obs["cpvgti_path"] != "path_2", adata.var_names != "up"]
+    for name in PLOTS:
+        assert np.isfinite(contents(view, name)).any()
+    assert "ring" not in assert_legible(co.pl.cpvgti(view).figure)
+    assert not {"ring", "up"} & set(assert_legible(figure_of(co.pl.gene_trends(view))))
+    assert view.is_view
+
+
+def test_importing_does_not_load_pyplot_scvelo_or_torch():
+    code = "import sys, cellorbit; print({'matplotlib.pyplot', 'scvelo', 'torch'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"color": "grop"}, "Did you mean 'group'"),
+        ({"basis": "umpa"}, "Did you mean 'umap'"),
+        ({"paths": "rnig"}, "Did you mean 'ring'"),
+        ({"per_path": "fates"}, "Did you mean 'fate'"),
+        ({"per_path": "fate", "paths": "ring"}, "Loops have no fate"),
+        ({"color": "angle", "palette": ["red"]}, "must be a colour map"),
+        ({"ax": []}, "`ax` has 0 Axes"),
+    ],
+)
+def test_mistakes_are_named_before_a_figure_is_opened(adata, arguments, message):
+    with pytest.raises((KeyError, ValueError), match=message):
+        co.pl.cpvgti(adata, **arguments)
+    assert not plt.get_fignums()
