@@ -37,6 +37,7 @@ class CyclumKeys(_Keys):
     embedding = _Slot("X_{}")
     amplitude = _Slot("{}_amplitude")
     peak = _Slot("{}_peak")
+    r2 = _Slot("{}_r2")
     qval = _Slot("{}_qval")
 
 

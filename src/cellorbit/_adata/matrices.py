@@ -110,6 +110,11 @@ class Survey:
             self.integer and other.integer,
         )
 
+    @property
+    def expressed(self) -> np.ndarray:
+        """Which genes are not zero in every cell."""
+        return (self.gene_totals != 0) | (self.floor < 0)
+
     def guess_scale(self) -> Literal["linear", "log"]:
         """Counts, TPM and normalised values are linear; the rest is logged, and perhaps scaled."""
         if self.floor.min() < 0:

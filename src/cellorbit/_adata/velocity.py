@@ -67,7 +67,7 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
     factors = np.median(sizes[sizes > 0]) * reciprocal(sizes) if raw else np.ones(adata.n_obs)
 
     moves = Survey.of(velocity)
-    finite = np.isfinite(moves.gene_totals) & ((moves.gene_totals != 0) | (moves.floor < 0))
+    finite = np.isfinite(moves.gene_totals) & moves.expressed
     if not finite.any():
         raise ValueError(
             f"adata.layers[{vkey!r}] is zero or NaN for every gene, so it gives no direction. "

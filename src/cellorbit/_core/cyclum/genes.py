@@ -1,0 +1,132 @@
+"""Each gene's amplitude and peak, and a test that is not fooled by the fit's own genes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..blocks import Block, dense, entries, with_entries
+from ..circular import harmonics, polar
+from ..device import array, place
+from ..lowrank import column_moments, reciprocal
+from ..regression import f_test, group_means, indicators, orthonormal, q_values, residual
+from .ring import Ring, discount, log_likelihood, make_grid, waves
+
+N_FOLDS = 5
+#: Genes of like expression whose median rhythm is taken for the effect of normalisation.
+CONTROL_GENES = 100
+
+
+@dataclass(frozen=True)
+class Rhythms:
+    """For each gene: the paper's A (in standard deviations) and φ, and how well they fit."""
+
+    amplitude: np.ndarray
+    peak: np.ndarray
+    #: Share of the variance that batches and covariates leave which the sinusoid explains.
+    r2: np.ndarray
+    qval: np.ndarray
+
+
+class GeneRegression:
+    """All genes of a block against a sinusoid, with batches and covariates allowed for."""
+
+    def __init__(
+        self, block: Block, batch: np.ndarray, covariates: np.ndarray, device: torch.device
+    ) -> None:
+        self.block, self.device = block, device
+        self.batch = np.unique(batch, return_inverse=True)[1]
+        self.mean, self.sd = column_moments(block)
+        self.nuisance = orthonormal(self._within(covariates))
+        counts = np.bincount(self.batch)
+        self.df = max(len(batch) - len(counts) - self.nuisance.shape[1] - 2, 1)
+        total = len(batch) * self.sd**2
+        left = total - (self._cross(block, self.nuisance) ** 2).sum(axis=1)
+        if len(counts) > 1:
+            means = dense(indicators(self.batch, len(counts)) @ block) / counts[:, None]
+            left -= counts @ (means - self.mean) ** 2
+        self.squares = np.where(left > 1e-5 * total, left, 0.0)
+
+    def _within(self, values: np.ndarray) -> np.ndarray:
+        return values - group_means(values, self.batch, self.batch.max() + 1)[self.batch]
+
+    def _cross(self, block: Block, columns: np.ndarray) -> np.ndarray:
+        if columns.shape[1] == 0:
+            return np.zeros((block.shape[1], 0))
+        return (place(block, self.device).T @ columns.astype(np.float32)).astype(float)
+
+    def _design(self, sinusoid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An orthonormal basis for what is new in the sinusoid, and the way back to it."""
+        basis, sizes, turn = np.linalg.svd(residual(self._within(sinusoid), self.nuisance), False)
+        return basis, turn * reciprocal(np.where(sizes > 1e-6, sizes, 0))[:, None]
+
+    def fit(self, sinusoid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Genes x 2 coefficients on the sinusoid's columns, and the sums of squares explained."""
+        basis, back = self._design(sinusoid)
+        effects = self._cross(self.block, basis) * (self.squares > 0)[:, None]
+        return effects @ back, np.minimum((effects**2).sum(axis=1), self.squares)
+
+    def test(self, sinusoid: np.ndarray, genes: np.ndarray | None = None) -> np.ndarray:
+        """F-test p-values of these genes, by default all."""
+        block = self.block if genes is None else self.block[:, genes]
+        which = slice(None) if genes is None else genes
+        basis, _ = self._design(sinusoid)
+        effects = self._cross(block, basis)
+        left = self.squares[which] - (effects**2).sum(axis=1)
+        if genes is None:
+            effects = effects - self._common(effects)
+        # A gene seen in few cells, which happen to lie at a rare angle, would look significant.
+        leverage = (basis**2).sum(axis=1) * len(basis) / 2
+        squared = with_entries(block, entries(block) ** 2)
+        weighted, plain = self._cross(squared, np.column_stack([leverage, np.ones(len(basis))])).T
+        inflation = np.maximum(weighted * reciprocal(plain), 1)
+        left = np.maximum(left, 1e-6 * self.squares[which])
+        return f_test((effects**2).sum(axis=1) / inflation, left, 2, self.df)
+
+    def _common(self, effects: np.ndarray) -> np.ndarray:
+        """What genes of each mean level share: when some genes rise, normalising lowers the rest."""
+        order = np.argsort(self.mean, kind="stable")
+        order = order[self.squares[order] > 0]
+        if len(order) < 5 * CONTROL_GENES:
+            return np.zeros(2)
+        bins = np.array_split(order, len(order) // CONTROL_GENES)
+        levels = [np.median(self.mean[genes]) for genes in bins]
+        medians = np.array([np.median(effects[genes], axis=0) for genes in bins])
+        return np.column_stack([np.interp(self.mean, levels, column) for column in medians.T])
+
+
+def held_out_sinusoids(values: Tensor, ring: Ring) -> list[np.ndarray]:
+    """For each fold of the fit's genes, the cells' expected cos θ and sin θ from the other genes."""
+    basis = waves(make_grid(values.device))
+    centred = values / ring.noise - ring.centre
+    folds = torch.arange(values.shape[1], device=values.device) % N_FOLDS
+    sinusoids = []
+    for fold in range(N_FOLDS):
+        curve = ring.curve * (folds != fold)
+        discounted = discount(curve, ring.linear * (folds != fold))
+        posterior = log_likelihood(centred @ discounted.T, curve @ discounted.T, basis).softmax(1)
+        sinusoids.append(array(posterior @ basis[:, :2]))
+    return sinusoids
+
+
+def gene_rhythms(
+    regression: GeneRegression, angle: np.ndarray, fitted: np.ndarray, held_out: list[np.ndarray]
+) -> Rhythms:
+    """Regress every gene on the angle. A gene of the fit is tested on an angle made without it."""
+    sinusoid = harmonics(angle, 1)
+    coefficients, explained = regression.fit(sinusoid)
+    amplitude, peak = polar(*coefficients.T)
+    p = regression.test(sinusoid)
+    for fold, without in enumerate(held_out):
+        if len(genes := fitted[fold::N_FOLDS]):
+            p[genes] = np.maximum(p[genes], regression.test(without, genes))
+    varies = regression.squares > 0
+    return Rhythms(
+        amplitude * reciprocal(regression.sd),
+        np.where(varies, peak, np.nan),
+        explained * reciprocal(regression.squares),
+        np.nan_to_num(q_values(np.where(varies, p, np.nan)), nan=1.0),
+    )

@@ -1,0 +1,110 @@
+"""A fitted Cyclum model, and its application to any cells."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from ..blocks import Block, Rows
+from ..circular import TAU, wrap
+from ..device import array, tensor
+from .features import Context, Features
+from .network import Autoencoder
+from .resting import RestingState
+
+#: Where G1, S and G2M begin, on the scale of the markers' peaks.
+PHASE_STARTS = TAU * np.array([0.0, 0.42, 0.72])
+#: A resting cell has no place on the ring. It gets the middle of G1, and the spread of that arc.
+RESTING_ANGLE, RESTING_SD = PHASE_STARTS[1] / 2, PHASE_STARTS[1] / np.sqrt(12)
+#: A cell that shows fewer than this share of the genes that a typical one does is trusted less.
+THIN = 0.25
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The result for each cell. One with no information has a NaN angle."""
+
+    angle: np.ndarray
+    sd: np.ndarray
+    cycling: np.ndarray
+    #: The cycle's plane, then the linear components.
+    embedding: np.ndarray
+
+    @property
+    def phase(self) -> np.ndarray:
+        """0, 1 and 2 for G1, S and G2M; -1 without an angle."""
+        phase = np.searchsorted(PHASE_STARTS, self.angle, side="right") - 1
+        return np.where(np.isfinite(self.angle), phase, -1)
+
+
+def trust_in(detected: np.ndarray) -> np.ndarray:
+    """From 0 for an empty cell to 1 for one that shows a fair number of genes."""
+    return np.minimum(detected / (THIN * np.median(detected[detected > 0])), 1)
+
+
+def marker_level(block: Block, floor: float) -> np.ndarray:
+    """Each cell's mean log expression of a block of markers, over the level that means "off"."""
+    return block @ np.full(block.shape[1], 1 / block.shape[1], dtype=np.float32) - floor
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that is needed to place a cell. Gene positions count the model's own genes only."""
+
+    features: Features
+    #: Features x dimensions, and the ring's centre there: the network's input is their difference.
+    reduction: np.ndarray
+    centre: np.ndarray
+    network: dict[str, np.ndarray]
+    #: The first so many features are the markers.
+    n_markers: int
+    #: The markers' mean level when they are all off: 0 unless the genes were centred.
+    floor: float
+    resting: RestingState | None
+    #: Scales the log likelihood so that `sd` allows for the decoder's own error.
+    confidence: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """Nested dictionaries of arrays and numbers."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Model:
+        """The inverse of `to_dict`; a missing `resting` is `None`."""
+        features = {**stored["features"], "context": Context(**stored["features"]["context"])}
+        resting = stored.get("resting")
+        parts = {"features": Features(**features), "resting": resting and RestingState(**resting)}
+        return cls(**{**stored, **parts})
+
+    def predict(self, rows: Rows, batch: np.ndarray, trust: np.ndarray, device: torch.device) -> Cells:
+        """Place every cell of a matrix of the model's genes, in one pass."""
+        (angle, sd, radius, linear, level), _ = rows.scan(
+            partial(self._place, device=device), batch, trust
+        )
+        angle, sd, cycling = wrap(angle.astype(float)), sd.astype(float), np.ones(len(angle))
+        if self.resting is not None:
+            cycling = expit(trust * self.resting.log_odds(level))
+            rests = cycling <= 0.5
+            angle[rests], sd[rests] = RESTING_ANGLE, np.maximum(RESTING_SD, sd * (trust < 1))[rests]
+        plane = (radius * cycling)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+        embedding = np.hstack([plane, linear], dtype=np.float32)
+        empty = trust == 0
+        angle[empty], sd[empty], cycling[empty], embedding[empty] = np.nan, np.pi, 0.5, 0
+        return Cells(angle, sd, cycling, embedding)
+
+    def _place(
+        self, block: Block, batch: np.ndarray, trust: np.ndarray, device: torch.device
+    ) -> tuple[list[np.ndarray], tuple[()]]:
+        values = tensor(self.features(block, batch), device)
+        reduced = values @ tensor(self.reduction, device) - tensor(self.centre, device)
+        cells = Autoencoder(self.network, device).place(
+            reduced, tensor(trust**2 * self.confidence, device)
+        )
+        level = marker_level(block[:, self.features.genes[: max(self.n_markers, 1)]], self.floor)
+        return [*map(array, (cells.angle, cells.sd, cells.radius, cells.linear)), level], ()

@@ -1,0 +1,76 @@
+"""Where torch runs, and matrix products there."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from .blocks import Block
+
+#: Below this many cells, starting CUDA takes longer than the whole fit on a CPU.
+GPU_CELLS = 20_000
+
+
+def resolve_device(device: str | torch.device, n_cells: int) -> torch.device:
+    """The device to run on; "auto" takes a GPU if there is one and the input is large."""
+    if device == "auto":
+        return torch.device("cuda" if n_cells >= GPU_CELLS and torch.cuda.is_available() else "cpu")
+    kind, _, index = str(device).partition(":")
+    if kind not in {"cpu", "cuda"} or not (index or "0").isdigit():
+        raise ValueError(f"`device` is 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
+        raise ValueError(
+            f"There is no device {str(device)!r}: this PyTorch ({torch.__version__}) sees {found} "
+            f"CUDA devices. Use device='cpu', or install a CUDA build on a machine with a GPU."
+        )
+    return torch.device(device)
+
+
+def tensor(values: Any, device: torch.device) -> torch.Tensor:
+    """A float32 copy on the device."""
+    return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(device)
+
+
+def array(values: torch.Tensor) -> np.ndarray:
+    """A tensor on the host."""
+    return values.detach().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class DeviceBlock:
+    """A block that stays on a device. Only the thin factors and results travel."""
+
+    matrix: torch.Tensor
+
+    @classmethod
+    def of(cls, block: Block, device: torch.device) -> DeviceBlock:
+        """Move a block to the device; a sparse one stays sparse."""
+        if not sparse.issparse(block):
+            return cls(tensor(block, device))
+        parts = (torch.tensor(part) for part in (block.indptr, block.indices, block.data))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            matrix = torch.sparse_csr_tensor(*parts, block.shape, check_invariants=False)
+        return cls(matrix.to(device))
+
+    @property
+    def T(self) -> DeviceBlock:
+        """The transpose, over the same memory."""
+        return DeviceBlock(self.matrix.t())
+
+    def __matmul__(self, factor: np.ndarray) -> np.ndarray:
+        return array(self.matrix @ tensor(factor, self.matrix.device))
+
+
+def place(block: Block, device: torch.device) -> Any:
+    """The block, ready for `@` and `.T @` on the device.
+
+    On a CPU that is the block itself: torch's transposed sparse product is some ten times slower
+    than SciPy's there.
+    """
+    return block if device.type == "cpu" else DeviceBlock.of(block, device)

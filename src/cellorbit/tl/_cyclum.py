@@ -1,0 +1,223 @@
+"""Place cells on a cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from .. import _log
+from .._adata.columns import per_gene
+from .._adata.cyclum import PHASES, cell_slots, find_markers, known_peaks, read_batches
+from .._adata.genes import gene_names
+from .._adata.keys import CyclumKeys
+from .._adata.matrices import Scale, read_expression
+from .._adata.results import check_key, store
+from .._core.circular import TAU
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from numpy.typing import ArrayLike
+
+    from .._core.cyclum.fit import Fit
+
+
+def cyclum(
+    adata: AnnData,
+    *,
+    process: Literal["cell_cycle", "circadian"] | None = "cell_cycle",
+    markers: Mapping[str, float | str] | None = None,
+    gene_weights: str | Mapping[str, float] | ArrayLike | None = None,
+    n_linear: int | Literal["auto"] = "auto",
+    batch_key: str | None = None,
+    layer: str | None = None,
+    mask_var: str | ArrayLike | None = None,
+    input_scale: Scale = "auto",
+    size_factors: str | None = None,
+    force: bool = False,
+    key_added: str = "cyclum",
+    device: str = "auto",
+    rng: int | np.random.Generator | None = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Place cells on a cycle with a sinusoidal autoencoder (Liang et al. 2020).
+
+    Run it before selecting variable genes, while the markers are still there.
+    :doc:`/cyclum` explains the method.
+
+    Parameters
+    ----------
+    adata
+        Counts, normalised or log expression, of human or mouse unless `markers` is given.
+    process
+        Whose built-in markers choose and orient the circle. `None` is the paper's ab initio fit,
+        or, with `markers`, any other rhythm.
+    markers
+        Your own markers instead: each gene's peak, in radians or, for the cell cycle, as one of
+        the stages `"G1"`, `"G1/S"`, `"S"`, `"G2"`, `"G2M"`, `"M"` and `"M/G1"`. At least 8.
+    gene_weights
+        Each gene's weight in the loss: a column of `var`, an array, or a mapping in which genes
+        that are left out have weight 1.
+    n_linear
+        Number of linear components beside the circle; by default chosen against PCA.
+    batch_key
+        Column of `obs` within whose groups the genes are standardised. Each batch must hold cells
+        from all round the cycle: do not pass a column that was sorted or arrested by phase.
+    layer
+        Layer to read instead of `X`.
+    mask_var
+        Genes that the fit may use, as a boolean column of `var` or array. All genes get an
+        amplitude and a peak either way.
+    input_scale
+        Whether the input is `"linear"` (counts, TPM) or `"log"` (to any base, or scaled).
+        Linear input is normalised and logged inside; the object's matrix is never changed.
+    size_factors
+        Column of `obs` to normalise linear input by, instead of each cell's total.
+    force
+        Report the best circle even if the data shows no cycle.
+    key_added
+        Prefix of the slots written.
+    device
+        `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU if there is one and 20,000 cells or more.
+    rng
+        Seed or generator.
+    copy
+        Return a changed copy, and leave `adata` as it is.
+
+    Returns
+    -------
+    `None`, or the copy, with these slots. Without a cycle (and without `force`), angles, phases
+    and the genes' values are missing, and no cell is cycling.
+
+    `obs["cyclum_pseudotime"]`
+        Radians in [0, 2π). For the cell cycle 0 is division; for the clock it is ZT0.
+    `obs["cyclum_sd"]`
+        Circular standard deviation of that angle.
+    `obs["cyclum_phase"]`
+        `G1`, `S` or `G2M`, for the cell cycle only. Resting cells are `G1`.
+    `obs["cyclum_cycling"]`
+        Probability that the cell is not resting; above 0.5 it is called cycling.
+    `obsm["X_cyclum"]`
+        The cycle's plane, then the linear components.
+    `var["cyclum_amplitude"]`, `var["cyclum_peak"]`, `var["cyclum_r2"]`, `var["cyclum_qval"]`
+        Each gene's sinusoid among the cycling cells: its amplitude in standard deviations, its
+        peak in radians, the share of variance that it explains, and its false discovery rate.
+    `uns["cyclum"]`
+        `params`, `has_cycle`, `pvalue`, the tables `dimensions` and `phases`, and the `model`.
+    """
+    from .._core.cyclum.fit import Problem, fit_cyclum
+    from .._core.device import resolve_device
+
+    keys = CyclumKeys(key_added)
+    check_key(adata, key_added, "cyclum")
+    if n_linear != "auto" and not (isinstance(n_linear, Integral) and int(n_linear) >= 0):
+        raise ValueError(f"`n_linear` is 'auto' or a whole number from 0, not {n_linear!r}.")
+    where = resolve_device(device, adata.n_obs)
+    known = known_peaks(process, markers)
+    weights = _weights(adata, gene_weights, mask_var)
+    batches = read_batches(adata, batch_key)
+
+    start = _log.info("fitting Cyclum")
+    expression = read_expression(
+        adata, layer=layer, input_scale=input_scale, size_factors=size_factors
+    )
+    survey = expression.survey
+    found, peaks = np.empty(0, dtype=int), np.empty(0)
+    if process is not None or markers is not None:
+        usable = (weights > 0) & survey.expressed
+        found, peaks = find_markers(adata, known, usable, survey.gene_totals)
+    floor = float(survey.floor[found].mean()) if process == "cell_cycle" else None
+    batch = batches.codes.astype(int)
+    fit = fit_cyclum(
+        Problem(expression.rows, survey.detected, batch, weights, found, peaks, floor),
+        n_linear=None if n_linear == "auto" else int(n_linear),
+        rng=np.random.default_rng(rng),
+        device=where,
+    )
+
+    name = process or ("none" if markers is None else "custom")
+    params = {
+        **expression.params,
+        "stated_scale": input_scale,
+        "process": name,
+        "n_markers": len(found),
+        "n_linear": n_linear,
+        "batch_key": batch_key,
+        "force": force,
+        "device": str(where),
+        "rng": rng,
+    }
+    report = fit.verdict.has_cycle or force
+    rhythms = fit.rhythms
+    columns = {
+        keys.amplitude: rhythms.amplitude,
+        keys.peak: rhythms.peak,
+        keys.r2: rhythms.r2,
+        keys.qval: rhythms.qval,
+    }
+    result = store(
+        adata,
+        key_added,
+        "cyclum",
+        {"params": params, **_record(adata, fit, name, batches)},
+        var={slot: np.where(report, values, np.nan) for slot, values in columns.items()},
+        **cell_slots(key_added, fit.cells, process=name, report=report),
+        copy=copy,
+    )
+    if not fit.verdict.has_cycle:
+        outcome = "The best circle is reported as asked" if force else "No angle is reported"
+        _log.warning(
+            f"No cycle found (p = {fit.verdict.pvalue:.2g}): {fit.verdict.lack}. {outcome}"
+            + ("." if force else "; `force=True` gives the best circle anyway.")
+        )
+    _log.info(
+        f"    finished: added {keys.pseudotime!r}, {keys.sd!r} and {keys.cycling!r} (obs), "
+        f"{keys.amplitude!r}, {keys.peak!r} and {keys.qval!r} (var), {keys.embedding!r} (obsm)",
+        since=start,
+    )
+    return result
+
+
+def _weights(adata: AnnData, gene_weights: Any, mask_var: Any) -> np.ndarray:
+    weights = np.ones(adata.n_vars)
+    if isinstance(gene_weights, Mapping):
+        from .._adata.genes import require_genes
+
+        weights[require_genes(adata, list(gene_weights))] = list(gene_weights.values())
+    elif gene_weights is not None:
+        weights = per_gene(adata, gene_weights, "gene_weights").astype(float)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("`gene_weights` must be finite and not negative.")
+    if mask_var is not None:
+        mask = per_gene(adata, mask_var, "mask_var")
+        if not np.isin(mask, (False, True)).all():
+            raise ValueError("`mask_var` must be boolean.")
+        weights = weights * mask.astype(bool)
+    return weights
+
+
+def _record(adata: AnnData, fit: Fit, process: str, batches: pd.Categorical) -> dict[str, Any]:
+    from .._core.cyclum.model import PHASE_STARTS
+
+    counts = np.arange(len(fit.dimensions.pca_loss))
+    dimensions = {
+        "n_linear": counts,
+        "cyclum_loss": fit.dimensions.cyclum_loss,
+        "pca_loss": fit.dimensions.pca_loss,
+        "chosen": counts == fit.dimensions.best,
+    }
+    phases = {"start": PHASE_STARTS, "end": np.r_[PHASE_STARTS[1:], TAU]}
+    return {
+        "has_cycle": fit.verdict.has_cycle,
+        "pvalue": fit.verdict.pvalue,
+        "dimensions": pd.DataFrame(dimensions, index=counts.astype(str)),
+        "phases": pd.DataFrame(phases, index=list(PHASES)) if process == "cell_cycle" else None,
+        "model": {
+            "weights": fit.model.to_dict(),
+            "genes": np.column_stack([names[fit.genes] for names in gene_names(adata)]),
+            "batches": batches.categories,
+        },
+    }
