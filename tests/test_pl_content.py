@@ -161,6 +161,23 @@ def test_paths_run_from_one_root_to_named_ends_and_the_loop_is_closed(adata):
     assert [labelled(ax, f"path_{i}")[0].is_dashed() for i in range(3)] == [False, True, False]
 
 
+def test_cell_types_name_choose_and_colour_the_paths(adata):
+    record = adata.uns["cpvgti"]
+    record["params"]["groupby"] = "group"
+    record["paths"] = record["paths"].assign(start="_a $b$", end=["e", "c_d", "e"])
+    adata.uns["group_colors"] = ["red", "green", "blue"]
+    assert [text.get_text() for text in co.pl.cpvgti(adata).texts] == ["e", "c_d", "ring", "_a $b$"]
+    (line,) = co.pl.gene_trends(adata, genes="up", paths="e").lines
+    assert (line.get_label(), tuple(line.get_color())) == ("e", (0, 0, 1, 1))
+
+
+def test_cells_coloured_by_path_match_the_trends(adata):
+    ax = co.pl.cpvgti(adata, color="cpvgti_path")
+    on_ring = labelled(ax, "_cells")[0].get_facecolors()[points(ax, "_cells")[:, 0] < -0.3, :3]
+    (line,) = co.pl.gene_trends(adata, genes="up", paths="ring").lines
+    assert (on_ring == line.get_color()[:3]).all()
+
+
 def test_arrows_point_forward(adata):
     arrows = np.array([arrow._posA_posB for arrow in co.pl.cpvgti(adata).patches])
     on_ring = arrows[:, 0, 0] < -0.3

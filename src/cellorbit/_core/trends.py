@@ -67,6 +67,10 @@ class Trend:
     #: The share of each gene's variance that its curve explains.
     r2: np.ndarray
 
+    def band(self, gene: int) -> np.ndarray:
+        """One gene's mean, lower and upper limit, as rows."""
+        return np.array([self.mean[:, gene], self.lower[:, gene], self.upper[:, gene]])
+
 
 @dataclass(frozen=True)
 class GeneScores:

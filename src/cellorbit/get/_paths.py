@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,7 +15,7 @@ from .._adata.keys import CpvgtiKeys
 from .._adata.matrices import Expression, read_expression, read_matrix
 from .._adata.results import read_result
 from .._core.blocks import Block, Rows, entries
-from .._core.trends import GRID, bin_rows, smooth
+from .._core.trends import GRID, Trend, bin_rows, smooth
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,14 +32,24 @@ def as_list(names: Names) -> list[str]:
     return distinct
 
 
-def choose_paths(table: pd.DataFrame, paths: Names | None) -> list[str]:
-    """The IDs of the paths that the user named by ID or by label; by default all."""
+def path_aliases(record: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What each path answers to: its ID, its label, and the cell type that it ends in."""
+    table, typed = record["paths"], "groupby" in record["params"]
+    return {
+        path: [path, row["label"], *([row["end"]] if typed and not row["loop"] else [])]
+        for path, row in table.iterrows()
+    }
+
+
+def choose_paths(record: Mapping[str, Any], paths: Names | None) -> list[str]:
+    """The IDs of the paths that the user named; by default all."""
+    aliases = path_aliases(record)
     if paths is None:
-        return list(table.index)
+        return list(aliases)
     chosen: list[str] = []
     for name in as_list(paths):
-        require_key(name, [*table["label"], *table.index], "the paths")
-        chosen += [name] if name in table.index else list(table.index[table["label"] == name])
+        require_key(name, [alias for own in aliases.values() for alias in own], "the paths")
+        chosen += [path for path, own in aliases.items() if name in own]
     return list(dict.fromkeys(chosen))
 
 
@@ -57,7 +66,7 @@ class Paths:
     def read(cls, adata: AnnData, key: str, paths: Names | None = None) -> Paths:
         """The named paths, or else all."""
         record = read_result(adata, key, "cpvgti")
-        ids = choose_paths(record["paths"], paths)
+        ids = choose_paths(record, paths)
         return cls(record, ids, frame(adata.obsm[CpvgtiKeys(key).paths])[ids].to_numpy(dtype=float))
 
     @property
@@ -72,10 +81,12 @@ class Paths:
 
     @property
     def names(self) -> list[str]:
-        """Their labels, with the ID added where paths share a label."""
-        uses = Counter(self.record["paths"]["label"])
-        labels = self.table["label"].items()
-        return [label if uses[label] == 1 else f"{label} ({path})" for path, label in labels]
+        """Short names: the cell types that they end in if those all differ, else their labels."""
+        aliases = path_aliases(self.record)
+        for which in (-1, 1):
+            if len({own[which] for own in aliases.values()}) == len(aliases):
+                return [aliases[path][which] for path in self.ids]
+        return [f"{aliases[path][1]} ({path})" for path in self.ids]
 
 
 def read_genes(adata: AnnData, source: Expression | Rows, genes: Sequence[str]) -> Block:
@@ -86,6 +97,22 @@ def read_genes(adata: AnnData, source: Expression | Rows, genes: Sequence[str]) 
         positions = np.where(best < 0, positions, best)
     rows = source.rows if isinstance(source, Expression) else source
     return rows.select(positions).take(np.arange(adata.n_obs))
+
+
+def read_values(adata: AnnData, layer: str | None) -> Expression | Rows:
+    """Log expression, or a layer as it is."""
+    return read_expression(adata) if layer is None else read_matrix(adata, layer)
+
+
+def fit_trends(
+    adata: AnnData, source: Expression | Rows, genes: Sequence[str], paths: Paths
+) -> list[Trend]:
+    """The trends of some named genes on each path."""
+    values = read_genes(adata, source, genes)
+    if not np.isfinite(entries(values)).all():
+        bad = np.array(genes)[~np.isfinite(np.ones(adata.n_obs) @ values)]
+        raise ValueError(f"The layer is NaN or infinite for {listing(bad)}. Choose other genes.")
+    return [smooth(bins) for bins in bin_rows(Rows(values), paths.times, paths.loops)]
 
 
 def best_first(
@@ -112,7 +139,7 @@ def path_genes(
     adata
         Cells x genes, after :func:`cellorbit.tl.rank_path_genes`.
     paths
-        IDs or labels of paths; by default all.
+        Paths, by ID, by label or by the cell type that they end in; by default all.
     by
         `"specificity"` puts first the genes that set a path apart from the others, and `"r2"` those
         that change most clearly along it. Where there is only one path, both mean `"r2"`.
@@ -130,11 +157,11 @@ def path_genes(
     if n_genes is not None and n_genes < 1:
         raise ValueError(f"`n_genes` must be at least 1, not {n_genes}.")
     record = read_result(adata, key, "rank_path_genes")
-    known = read_result(adata, record["params"]["key"], "cpvgti")["paths"]
+    known = read_result(adata, record["params"]["key"], "cpvgti")
     table = record["table"].astype({"path": str, "gene": str})
     table = table[table["gene"].isin(adata.var_names)]
     table = best_first(table, choose_paths(known, paths), by, n_genes)
-    table.insert(1, "label", known["label"].loc[table["path"]].to_numpy())
+    table.insert(1, "label", known["paths"]["label"].loc[table["path"]].to_numpy())
     return table
 
 
@@ -158,7 +185,7 @@ def gene_trends(
     genes
         Names of genes.
     paths
-        IDs or labels of paths; by default all.
+        Paths, by ID, by label or by the cell type that they end in; by default all.
     layer
         A layer, such as `"velocity"`, whose values are taken as they are. By default `X`, which is
         normalised and logged if it is linear.
@@ -171,12 +198,7 @@ def gene_trends(
     trend's `mean` and its band from `lower` to `upper`. They are NaN where the path has no cells.
     """
     genes, chosen = as_list(genes), Paths.read(adata, key, paths)
-    source = read_expression(adata) if layer is None else read_matrix(adata, layer)
-    values = read_genes(adata, source, genes)
-    if not np.isfinite(entries(values)).all():
-        bad = np.array(genes)[~np.isfinite(np.ones(adata.n_obs) @ values)]
-        raise ValueError(f"adata.layers[{layer!r}] is NaN or infinite for {listing(bad)}.")
-    trends = map(smooth, bin_rows(Rows(values), chosen.times, chosen.loops))
+    trends = fit_trends(adata, read_values(adata, layer), genes, chosen)
     parts = [
         pd.DataFrame(
             {

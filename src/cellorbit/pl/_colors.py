@@ -16,10 +16,10 @@ from matplotlib.colors import Colormap, Normalize, to_rgba_array
 from .. import _log
 from .._adata.columns import obs_column, suggestion
 from .._adata.genes import find_genes
+from .._adata.keys import CpvgtiKeys
 from .._adata.matrices import read_expression
 from .._core.blocks import dense
-from ..get._paths import Paths, read_genes
-from ._figure import FAINT
+from ..get._paths import Paths, path_aliases, read_genes
 from ._legends import ColorBar, Entries, Key, swatch
 
 if TYPE_CHECKING:
@@ -162,30 +162,39 @@ def read_coloring(adata: AnnData, color: str, palette: Palette) -> Coloring:
     return Values.of(values, color, palette)
 
 
+def trajectory_coloring(
+    adata: AnnData, record: Mapping[str, Any], key: str, color: str | None, palette: Palette
+) -> Coloring:
+    """`color`, or else the `groupby` of a `tl.cpvgti` result, or else its pseudotime."""
+    groupby, pseudotime = record["params"].get("groupby"), CpvgtiKeys(key).pseudotime
+    if color is None and groupby in adata.obs.columns:
+        return read_groups(adata, groupby, palette)
+    if color is not None and color != pseudotime:
+        return read_coloring(adata, color, palette)
+    time = obs_column(adata, pseudotime, allow_missing=True).to_numpy(dtype=float)
+    return Values.of(time, "Pseudotime", palette, (0, 1))
+
+
 def path_colors(adata: AnnData, paths: Paths, column: str, palette: Palette = None) -> np.ndarray:
-    """RGBA for these paths: as scanpy coloured `column`, or as the cell types that name them."""
-    table = paths.record["paths"]
-    colors = dict(zip(table.index, group_colors(list(table.index), None), strict=True))
-    groupby = paths.record["params"].get("groupby")
-    if f"{column}_colors" in adata.uns:
-        stored = read_groups(adata, column)
-        colors |= dict(zip(stored.names, stored.colors, strict=True))
-    elif groupby in adata.obs.columns and table["label"].is_unique:
-        types = read_groups(adata, groupby)
-        by_type = dict(zip(types.names, types.colors, strict=True))
-        named = {path: by_type[label] for path, label in table["label"].items() if label in by_type}
-        spare = [
-            color
-            for color in to_rgba_array([*COLORS, FAINT])
-            if not any(np.allclose(color, taken) for taken in named.values())
-        ]
-        others = [path for path in table.index if path not in named]
-        colors |= named | dict(zip(others, spare, strict=False))
+    """RGBA for these paths: as scanpy coloured `column`, or as the cell types that they end in."""
+    aliases, groupby = path_aliases(paths.record), paths.record["params"].get("groupby")
+    colors: dict[str, np.ndarray] = {}
+    source = column if f"{column}_colors" in adata.uns else groupby
+    if source in adata.obs.columns:
+        groups = read_groups(adata, source)
+        unused = dict(zip(groups.names, groups.colors, strict=True))
+        for path, names in aliases.items():
+            if own := [name for name in names if name in unused]:
+                colors[path] = unused.pop(own[0])
+    taken = {tuple(color) for color in colors.values()}
+    spare = [color for color in to_rgba_array(COLORS) if tuple(color) not in taken]
+    others = [path for path in aliases if path not in colors]
+    colors |= zip(others, group_colors(others, spare or None), strict=True)
     if isinstance(palette, Mapping):
-        # A path answers to its ID and to its label.
         palette = {
-            path: palette.get(path, palette.get(label))
-            for path, label in table["label"].items()
-            if path in palette or label in palette
+            path: palette[name]
+            for path, names in aliases.items()
+            for name in names
+            if name in palette
         }
     return group_colors(paths.ids, palette, [colors[path] for path in paths.ids])

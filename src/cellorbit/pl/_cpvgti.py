@@ -15,7 +15,7 @@ from .._core.blocks import Rows
 from .._core.trends import GRID, MIN_CELLS, bin_rows, smooth
 from ..get._paths import Names, Paths
 from ._canvas import Canvas
-from ._colors import Coloring, Groups, Palette, Values, path_colors, read_coloring
+from ._colors import Coloring, Groups, Palette, Values, path_colors, trajectory_coloring
 from ._curves import add_scale
 from ._embedding import cells_per_panel, draw_map, read_embedding
 from ._figure import INK, AxesLike, Panels, set_title, size_in_points
@@ -52,12 +52,12 @@ def cpvgti(
     adata
         Cells x genes, after :func:`cellorbit.tl.cpvgti`.
     color
-        A column of `obs`, or a gene. By default the `groupby` of the fit, or else each cell's path.
+        A column of `obs`, or a gene. By default the `groupby` of the fit, or else the pseudotime.
     basis
         The embedding. By default the first there is of UMAP, t-SNE, a force-directed layout, PHATE,
         PCA and a diffusion map; if there is none, a PCA is made for the plot.
     paths
-        IDs or labels of the paths to draw; by default all.
+        Paths, by ID, by label or by the cell type that they end in; by default all.
     per_path
         Draw one panel a path, coloured by the `"pseudotime"` along it or by the probability of its
         `"fate"`. Loops have no fate.
@@ -82,24 +82,17 @@ def cpvgti(
             raise ValueError("`per_path` sets the colour, so leave `color` out.")
         return _per_path(adata, key, chosen, xy, curves, per_path, palette, ax).finish(show)
 
-    groupby = chosen.record["params"].get("groupby")
-    color = color or (groupby if groupby in adata.obs.columns else keys.path)
-    by_path = color == keys.path
-    colors = path_colors(adata, chosen, keys.path, palette if by_path else None)
     coloring: Coloring
-    if by_path:
+    if by_path := color == keys.path:
         own = obs_column(adata, keys.path, allow_missing=True)
+        colors = path_colors(adata, chosen, keys.path, palette)
         coloring = Groups(pd.Index(chosen.ids).get_indexer(own), chosen.names, colors)
     else:
-        coloring = read_coloring(adata, color, palette)
-        if isinstance(coloring, Groups) and color == groupby:
-            by_type = dict(zip(coloring.names, coloring.colors, strict=True))
-            labels = zip(chosen.table["label"], colors, strict=True)
-            colors = np.array([by_type.get(label, own) for label, own in labels])
+        coloring = trajectory_coloring(adata, chosen.record, key, color, palette)
 
     panels = Panels.make(ax)
     canvas = draw_map(panels.axes[0], xy, coloring, alpha=0.7)
-    _draw_paths(canvas, chosen, {path: curves[path] for path in chosen.ids}, colors, named=True)
+    _draw_paths(canvas, chosen, {path: curves[path] for path in chosen.ids}, named=True)
     # Paths are named where they end, so their colours need no legend.
     canvas.key = None if by_path else coloring.key(canvas.ax)
     canvas.arrange()
@@ -138,7 +131,7 @@ def _per_path(
         panels.axes, chosen.ids, chosen.names, colorings, strict=True
     ):
         canvas = draw_map(panel, xy, coloring, most=most)
-        _draw_paths(canvas, chosen, {path: curves[path]}, [INK], named=False)
+        _draw_paths(canvas, chosen, {path: curves[path]}, named=False)
         set_title(panel, name)
         canvas.key, canvas.matches = (bar if panel is panels.axes[-1] else None), bar
         canvas.arrange()
@@ -173,17 +166,19 @@ def _curves(xy: np.ndarray, paths: Paths) -> dict[str, np.ndarray]:
 
 
 def _reach(curve: np.ndarray, xy: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Bend a curve's last stretch to its last cells: smoothing stops short of a rare end."""
+    """Bend a curve's two ends to their cells: smoothing stops short of a rare type, or runs past."""
     known, cells = np.isfinite(curve[:, 0]), np.flatnonzero(np.isfinite(time))
     if not known.any():
         return curve
-    last = cells[np.argsort(time[cells])[-max(MIN_CELLS, len(cells) // 100) :]]
-    tail = np.clip(1 - (GRID[known][-1] - GRID) / 0.2, 0, 1) ** 2
-    return curve + np.outer(tail, np.median(xy[last], axis=0) - curve[known][-1])
+    cells, n = cells[np.argsort(time[cells])], max(MIN_CELLS, len(cells) // 100)
+    for end, own in ((0, cells[:n]), (-1, cells[-n:])):
+        pull = np.clip(1 - np.abs(GRID - GRID[known][end]) / 0.2, 0, 1) ** 2
+        curve = curve + np.outer(pull, np.median(xy[own], axis=0) - curve[known][end])
+    return curve
 
 
 def _draw_paths(
-    canvas: Canvas, paths: Paths, curves: dict[str, np.ndarray], colors: Any, *, named: bool
+    canvas: Canvas, paths: Paths, curves: dict[str, np.ndarray], *, named: bool
 ) -> None:
     ax, near = canvas.ax, SAME_PLACE * canvas.span.max()
     width = float(np.clip(size_in_points(ax).min() / 170, 0.8, 1.8)) * (
@@ -199,7 +194,8 @@ def _draw_paths(
     names = dict(zip(paths.ids, paths.names, strict=True))
     roots: list[np.ndarray] = []
     arrows: list[np.ndarray] = []
-    for (path, curve), color in zip(curves.items(), colors, strict=True):
+    origins, typed = [], "groupby" in paths.record["params"]
+    for path, curve in curves.items():
         loop, support = paths.table.loc[path, ["loop", "support"]]
         points = curve[np.isfinite(curve[:, 0])]
         if len(points) < 2:
@@ -217,14 +213,15 @@ def _draw_paths(
         # After a subset, a path may lack the cells of its root or of its end.
         if not loop and np.isfinite(curve[:3]).any() and _is_new(points[0], roots, near):
             ax.plot(*points[0], mfc="white", mec=INK, label="_root", **mark)
+            origins.append(paths.table.loc[path, "start"] if typed else "root")
         if not loop and np.isfinite(curve[-3:]).any():
-            ax.plot(*points[-1], mfc=color, mec=INK, label=f"_end {path}", **mark)
+            ax.plot(*points[-1], mfc=INK, mec="white", label=f"_end {path}", **mark)
         canvas.obstacles = np.vstack([canvas.obstacles, points])
         if named:
             outermost = points[np.linalg.norm(points - canvas.middle, axis=1).argmax()]
             canvas.label(outermost if loop else points[-1], names[path], color=INK)
-    for root in roots if named else []:
-        canvas.label(root, "root", color="0.35", fontstyle="italic")
+    for root, origin in zip(roots, origins, strict=True) if named else []:
+        canvas.label(root, origin, color="0.35", fontstyle="italic")
 
 
 def _is_new(point: np.ndarray, drawn: list[np.ndarray], near: float) -> bool:

@@ -92,7 +92,7 @@ def cycle_genes(
         xy = np.column_stack([x, shown[:, index]])
         dots(panel, xy, crowd=2 * len(xy), color=groups.rgba(cells), alpha=0.45)
         for trend, name, own in zip(trends.values(), groups.names, groups.colors, strict=True):
-            band = np.array([trend.mean, trend.lower, trend.upper])[..., index]
+            band = trend.band(index)
             draw_curve(panel, GRID * cycle.period, band, own if color else INK, name, len(trends))
         for _, start, _ in cycle.phases[1:]:
             panel.axvline(start, color="0.85", lw=0.6, zorder=0)

@@ -12,9 +12,10 @@ from matplotlib.lines import Line2D
 
 from .. import get
 from .._adata.keys import CpvgtiKeys
-from .._adata.matrices import Survey, read_expression, read_matrix
-from .._core.trends import GRID, score_genes
-from ..get._paths import Names, Paths, as_list, best_first
+from .._adata.matrices import Expression, Survey, read_expression
+from .._core.blocks import Rows
+from .._core.trends import GRID, Trend, score_genes
+from ..get._paths import Names, Paths, as_list, best_first, fit_trends, read_values
 from ._colors import Palette, path_colors
 from ._curves import (
     add_legend,
@@ -24,11 +25,14 @@ from ._curves import (
     heatmap_height,
     spread_by_peak,
 )
-from ._figure import AxesLike, Panels, set_title
+from ._figure import AxesLike, Panels, set_title, shuffled
 from ._legends import Entries
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+#: Without a stored ranking, genes are chosen on this many cells. Their curves come from all.
+SCORED = 20_000
 
 
 def gene_trends(
@@ -55,11 +59,11 @@ def gene_trends(
         Names of genes. By default the best of each path in turn, as
         :func:`cellorbit.get.path_genes` ranks them: four to six, or as many as `ax` has Axes.
     paths
-        IDs or labels of paths; by default all.
+        Paths, by ID, by label or by the cell type that they end in; by default all.
     layer
         A layer, such as `"velocity"`, to draw as it is; by default log expression.
     palette
-        Colours for the paths (a list, or a mapping by ID or label), or a colour map or its name.
+        Colours for the paths (a list, or a mapping by name), or a colour map or its name.
     key
         The `key_added` of the paths.
     ax
@@ -71,21 +75,21 @@ def gene_trends(
     -------
     The Axes of one gene, or a list of them.
     """
-    chosen = Paths.read(adata, key, paths)
+    chosen, source = Paths.read(adata, key, paths), read_values(adata, layer)
     if genes is None:
         n_genes = (4 if len(chosen.ids) <= 4 else 6) if ax is None else np.size(ax)  # type: ignore[arg-type]
-        scores = _scores(adata, key, chosen, layer)
+        scores = _scores(adata, source, key, chosen)
         turn = scores.groupby("path", sort=False).cumcount()
         genes = list(scores["gene"].iloc[np.argsort(turn, kind="stable")].unique()[:n_genes])
     genes = as_list(genes)
-    trends = _trends(adata, key, chosen, genes, layer)
+    trends = _trends(adata, source, genes, chosen)
     colors = path_colors(adata, chosen, CpvgtiKeys(key).path, palette)
     drawn = [row for row in zip(chosen.ids, chosen.names, colors, strict=True) if row[0] in trends]
 
     panels = Panels.make(ax, len(genes))
     for index, (panel, gene) in enumerate(zip(panels.axes, genes, strict=True)):
         for path, name, color in drawn:
-            draw_curve(panel, GRID, trends[path][index].T, color, name, len(drawn))
+            draw_curve(panel, GRID, trends[path].band(index), color, name, len(drawn))
         if layer is not None and panel.dataLim.y0 < 0 < panel.dataLim.y1:
             panel.axhline(0, color="0.75", lw=0.6, zorder=0)
         _mark_axis(panel)
@@ -123,7 +127,7 @@ def path_heatmap(
     n_genes
         How many to choose for each path, if `genes` is not given.
     paths
-        IDs or labels of paths; by default all.
+        Paths, by ID, by label or by the cell type that they end in; by default all.
     layer
         A layer, such as `"velocity"`, to draw as it is; by default log expression.
     palette
@@ -139,23 +143,23 @@ def path_heatmap(
     -------
     The Axes of one path, or a list of them.
     """
-    chosen = Paths.read(adata, key, paths)
+    chosen, source = Paths.read(adata, key, paths), read_values(adata, layer)
     if genes is not None:
         rows = dict.fromkeys(chosen.ids, as_list(genes))
     elif n_genes < 1:
         raise ValueError(f"`n_genes` must be at least 1, not {n_genes}.")
     else:
-        scores = _scores(adata, key, chosen, layer).groupby("path", sort=False)
+        scores = _scores(adata, source, key, chosen).groupby("path", sort=False)
         rows = {path: _cascade(table, n_genes) for path, table in scores}
     every = pd.Index(as_list([gene for names in rows.values() for gene in names]))
-    trends = _trends(adata, key, chosen, list(every), layer)
+    trends = _trends(adata, source, list(every), chosen)
     names = dict(zip(chosen.ids, chosen.names, strict=True))
     drawn = [path for path in rows if path in trends]
 
     panels = Panels.make(ax, len(drawn), min_height=heatmap_height(max(map(len, rows.values()))))
     for panel, path in zip(panels.axes, drawn, strict=True):
-        means = trends[path][every.get_indexer(rows[path]), :, 0]
-        image = draw_heatmap(panel, means.T, rows[path], 1, palette)
+        means = trends[path].mean[:, every.get_indexer(rows[path])]
+        image = draw_heatmap(panel, means, rows[path], 1, palette)
         _mark_axis(panel)
         set_title(panel, names[path])
     panels.label("Pseudotime")
@@ -169,32 +173,30 @@ def _mark_axis(ax: Axes) -> None:
 
 
 def _trends(
-    adata: AnnData, key: str, chosen: Paths, genes: list[str], layer: str | None
-) -> dict[str, np.ndarray]:
-    """Genes x grid x (mean, lower, upper), for each path that has cells enough."""
-    table = get.gene_trends(adata, genes=genes, paths=chosen.ids, layer=layer, key=key)
-    bands = table[["mean", "lower", "upper"]].to_numpy().reshape(-1, len(genes), len(GRID), 3)
-    trends = {
-        path: band for path, band in zip(chosen.ids, bands, strict=True) if np.isfinite(band).any()
-    }
+    adata: AnnData, source: Expression | Rows, genes: list[str], chosen: Paths
+) -> dict[str, Trend]:
+    """The trends of the paths that have cells enough."""
+    fitted = zip(chosen.ids, fit_trends(adata, source, genes, chosen), strict=True)
+    trends = {path: trend for path, trend in fitted if np.isfinite(trend.r2).all()}
     if not trends:
         raise ValueError("These paths have too few cells for a trend.")
     return trends
 
 
-def _scores(adata: AnnData, key: str, chosen: Paths, layer: str | None) -> pd.DataFrame:
+def _scores(adata: AnnData, source: Expression | Rows, key: str, chosen: Paths) -> pd.DataFrame:
     """The genes of these paths, best first: as stored for this fit, or else scored now."""
     stored = adata.uns.get("rank_path_genes")
-    source = stored.get("sources", {}).get(key) if isinstance(stored, Mapping) else None
-    if source is not None and np.asarray(source).item() == chosen.record["id"]:
+    fit = stored.get("sources", {}).get(key) if isinstance(stored, Mapping) else None
+    if fit is not None and np.asarray(fit).item() == chosen.record["id"]:
         table = get.path_genes(adata, paths=chosen.ids)
     else:
-        every = Paths.read(adata, key)
-        scores = score_genes(read_expression(adata).rows, every.times, every.loops)
+        rows = (source if isinstance(source, Expression) else read_expression(adata)).rows
+        every, cells = Paths.read(adata, key), np.sort(shuffled(np.arange(adata.n_obs), SCORED))
+        scores = score_genes(Rows(rows.take(cells)), every.times[cells], every.loops)
         table = best_first(pd.DataFrame(scores.columns(every.ids, adata.var_names)), chosen.ids)
-    if layer is not None:
-        survey = Survey.of(read_matrix(adata, layer))
-        usable = np.isfinite(survey.gene_totals) & (survey.gene_totals != 0)
+    if isinstance(source, Rows):
+        survey = Survey.of(source)
+        usable = np.isfinite(survey.gene_totals) & survey.expressed
         table = table[table["gene"].isin(adata.var_names[usable])]
     if table.empty:
         raise ValueError("These paths have too few cells, or no gene has values, for a trend.")

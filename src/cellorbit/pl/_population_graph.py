@@ -15,7 +15,7 @@ from .._adata.keys import CpvgtiKeys
 from .._adata.results import read_result
 from .._core.lowrank import reciprocal
 from ._canvas import Canvas
-from ._colors import Coloring, Groups, Palette, Values, read_coloring
+from ._colors import Coloring, Groups, Palette, Values, trajectory_coloring
 from ._embedding import draw_cells, read_embedding
 from ._figure import FAINT, INK, Panels, size_in_points
 
@@ -73,12 +73,7 @@ def population_graph(
     # Populations that a subset has emptied are NaN, which matplotlib leaves out.
     nodes = pd.DataFrame(xy).groupby(member).median().reindex(range(len(ids))).to_numpy()
     present = np.isfinite(nodes).all(axis=1)
-    groupby = record["params"].get("groupby")
-    if color is None and groupby not in adata.obs.columns:
-        time = obs_column(adata, keys.pseudotime, allow_missing=True).to_numpy(dtype=float)
-        coloring: Coloring = Values.of(time, "Pseudotime", palette, (0, 1))
-    else:
-        coloring = read_coloring(adata, color or groupby, palette)
+    coloring = trajectory_coloring(adata, record, key, color, palette)
     coloring = _by_population(coloring, member, len(ids))
 
     panels = Panels.make(ax)
