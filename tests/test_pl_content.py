@@ -178,6 +178,17 @@ def test_cells_coloured_by_path_match_the_trends(adata):
     assert (on_ring == line.get_color()[:3]).all()
 
 
+def test_a_name_is_nearest_to_its_own_end_or_has_a_line_to_it(adata):
+    adata.obsm["X_umap"][:, 1] *= 0.02
+    ax = co.pl.cpvgti(adata)
+    ax.figure.canvas.draw()
+    ends = ax.transData.transform([note.xy for note in ax.texts])
+    for own, note in enumerate(ax.texts):
+        box = note.get_bbox_patch().get_window_extent()
+        gaps = np.linalg.norm(ends - ends.clip(box.p0, box.p1), axis=1)
+        assert note.arrow_patch.get_visible() or (gaps < gaps[own] + 2).sum() == 1
+
+
 def test_arrows_point_forward(adata):
     arrows = np.array([arrow._posA_posB for arrow in co.pl.cpvgti(adata).patches])
     on_ring = arrows[:, 0, 0] < -0.3

@@ -141,33 +141,36 @@ class Canvas(Artist):
         anchors = in_points([note.xy for note, _ in self._labels])
         halves = font / 2 * np.column_stack([widths, np.full(len(widths), 1.5)])
         obstacles = np.vstack([in_points(self.obstacles), np.repeat(anchors, 10, axis=0)])
-        centres, gaps = _spread(anchors - corner, halves, obstacles - corner, free, font)
-        for (note, _), offset, gap in zip(
-            self._labels, centres + corner - anchors, gaps, strict=True
+        centres, unclear = _spread(anchors - corner, halves, obstacles - corner, free, font)
+        for (note, _), offset, needs_line in zip(
+            self._labels, centres + corner - anchors, unclear, strict=True
         ):
             note.set_fontsize(font)
             note.xyann = tuple(offset)
-            note.arrow_patch.set_visible(gap > 1.1 * font)  # type: ignore[union-attr]
+            note.arrow_patch.set_visible(bool(needs_line))  # type: ignore[union-attr]
 
 
 def _spread(
     anchors: np.ndarray, halves: np.ndarray, obstacles: np.ndarray, free: np.ndarray, font: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Centres for boxes, and their gaps to their anchors: each takes the best place left."""
+    """Centres for boxes, each at the best place left, and which need a line to their anchor."""
     turns = np.linspace(0, 2 * np.pi, 24, endpoint=False)
     outward = np.column_stack([np.cos(turns), np.sin(turns)])
     distances = np.geomspace(0.6 * font, max(free.max(), font), 20)[:, None, None]
     obstacles = obstacles[:: len(obstacles) // 1500 + 1]
-    centres, gaps = np.zeros_like(anchors), np.zeros(len(anchors))
+    centres, unclear = np.zeros_like(anchors), np.zeros(len(anchors), dtype=bool)
     for index, (anchor, half) in enumerate(zip(anchors, halves, strict=True)):
         to_edge = outward / np.abs(outward).max(axis=1, keepdims=True) * half
         places = (anchor + to_edge + distances * outward).reshape(-1, 2)
         places = places.clip(half, np.maximum(free - half, half))
-        gap = np.linalg.norm(np.maximum(np.abs(places - anchor) - half, 0), axis=1)
+        gaps = np.linalg.norm(np.maximum(np.abs(places[:, None] - anchors) - half, 0), axis=2)
+        gap = gaps[:, index]
+        rivals = (gaps < gap[:, None] + 0.5 * font).sum(axis=1) > 1
         covered = (np.abs(places[:, None] - obstacles) < half + 0.3 * font).all(axis=2).sum(axis=1)
         clashes = (np.abs(places[:, None] - centres[:index]) < half + halves[:index]).all(axis=2)
         # Of equal places, the one that is further from the middle of the panel covers fewer cells.
         inward = -0.3 * np.linalg.norm((places - free / 2) / free, axis=1)
-        best = np.argmin(1e4 * clashes.sum(axis=1) + 2 * np.sqrt(covered) + gap / font + inward)
-        centres[index], gaps[index] = places[best], gap[best]
-    return centres, gaps
+        cost = 1e4 * clashes.sum(axis=1) + 2 * np.sqrt(covered) + 4 * rivals + gap / font + inward
+        best = np.argmin(cost)
+        centres[index], unclear[index] = places[best], rivals[best] or gap[best] > 1.1 * font
+    return centres, unclear

@@ -31,7 +31,7 @@ Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | Colormap | str | None
 #: Six of Okabe and Ito's colours and three of Tol's. Each of the rest is the one furthest from all
 #: before it, under normal vision and under simulated protanopia and deuteranopia.
 COLORS = (  # noqa: SIM905
-    "#0072B2 #E69F00 #009E73 #CC79A7 #56B4E9 #D55E00 #332288 #DDCC77 #882255 #444411 "
+    "#0072B2 #E69F00 #009E73 #CC79A7 #56B4E9 #D55E00 #332288 #882255 #DDCC77 #444411 "
     "#8888FF #CC3344 #AADDAA #AA1188 #77AA44 #00DDEE #663333 #CCDD55 #775500 #EE7788 "
     "#0055BB #447744 #443366 #EEAA88 #77AAFF #885577 #CCAACC #FF8855 #DD77CC #EECC33"
 ).split()

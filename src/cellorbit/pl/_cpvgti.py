@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import FancyArrowPatch
 
 from .._adata.columns import frame, obs_column, require_key
@@ -18,7 +19,7 @@ from ._canvas import Canvas
 from ._colors import Coloring, Groups, Palette, Values, path_colors, trajectory_coloring
 from ._curves import add_scale
 from ._embedding import cells_per_panel, draw_map, read_embedding
-from ._figure import INK, AxesLike, Panels, set_title, size_in_points
+from ._figure import FAINT, INK, AxesLike, Panels, set_title, size_in_points
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 DOUBTFUL = 0.5
 #: Marks closer than this share of the embedding's size are drawn once.
 SAME_PLACE = 0.06
+#: From grey, so that a rare fate stands out.
+FATES = LinearSegmentedColormap.from_list("fate", [FAINT, "#F0B45A", "#D55E00", "#8A1538"])
 
 
 def cpvgti(
@@ -117,6 +120,7 @@ def _per_path(
         chosen = Paths.read(adata, key, list(chosen.table.index[~np.array(chosen.loops)]))
         fates = frame(adata.obsm[CpvgtiKeys(key).fates])
         values, label = fates[chosen.ids].to_numpy(dtype=float), "Fate probability"
+        palette = palette or FATES
     colorings = [Values.of(column, label, palette, (0, 1)) for column in values.T]
 
     width, height = np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)
@@ -143,14 +147,18 @@ def _curves(xy: np.ndarray, paths: Paths) -> dict[str, np.ndarray]:
     times = np.where(np.isfinite(xy).all(axis=1, keepdims=True), paths.times, np.nan)
     # Centred, as trends are summed in single precision.
     origin = np.nanmean(xy, axis=0)
+    xy = xy - origin
 
-    def through(points: np.ndarray, max_df: float) -> list[np.ndarray]:
+    def through(points: np.ndarray, max_df: float, ends: tuple[int, ...]) -> list[np.ndarray]:
         binned = bin_rows(Rows(np.nan_to_num(points)), times, paths.loops)
-        return [smooth(bins, max_df).mean for bins in binned]
+        return [
+            _reach(smooth(bins, max_df).mean, xy, time, () if bins.loop else ends)
+            for bins, time in zip(binned, times.T, strict=True)
+        ]
 
     # Paths that share a trunk would each wander through it in their own way. So every cell is
     # moved to the mean of its places on all of its open paths, and those are smoothed again.
-    first = through(xy - origin, 9)
+    first = through(xy, 9, (0, -1))
     total, count = np.zeros_like(xy), np.zeros((len(xy), 1))
     for curve, time, loop in zip(first, times.T, paths.loops, strict=True):
         known, cells = np.isfinite(curve[:, 0]), np.isfinite(time)
@@ -158,22 +166,23 @@ def _curves(xy: np.ndarray, paths: Paths) -> dict[str, np.ndarray]:
             places = [np.interp(time[cells], GRID[known], column) for column in curve[known].T]
             total[cells] += np.column_stack(places)
             count[cells] += 1
-    second = through(total / np.maximum(count, 1), 12)
+    second = through(total / np.maximum(count, 1), 14, (-1,))
     return {
-        path: first[index] + origin if loop else _reach(second[index] + origin, xy, times[:, index])
+        path: origin + (first if loop else second)[index]
         for index, (path, loop) in enumerate(zip(paths.ids, paths.loops, strict=True))
     }
 
 
-def _reach(curve: np.ndarray, xy: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Bend a curve's two ends to their cells: smoothing stops short of a rare type, or runs past."""
+def _reach(
+    curve: np.ndarray, xy: np.ndarray, time: np.ndarray, ends: tuple[int, ...]
+) -> np.ndarray:
+    """Bend a curve's start (0) or end (-1) to its cells: smoothing can stop short or run past."""
     known, cells = np.isfinite(curve[:, 0]), np.flatnonzero(np.isfinite(time))
-    if not known.any():
-        return curve
     cells, n = cells[np.argsort(time[cells])], max(MIN_CELLS, len(cells) // 100)
-    for end, own in ((0, cells[:n]), (-1, cells[-n:])):
+    for end in ends if known.any() else ():
         pull = np.clip(1 - np.abs(GRID - GRID[known][end]) / 0.2, 0, 1) ** 2
-        curve = curve + np.outer(pull, np.median(xy[own], axis=0) - curve[known][end])
+        target = np.median(xy[cells[-n:] if end else cells[:n]], axis=0)
+        curve = curve + np.outer(pull, target - curve[known][end])
     return curve
 
 
@@ -186,7 +195,7 @@ def _draw_paths(
     )
     mark: dict[str, Any] = {
         "marker": "o",
-        "ms": 4.2 * width,
+        "ms": 3.6 * width,
         "mew": 0.8 * width,
         "ls": "none",
         "zorder": 5,
@@ -215,7 +224,7 @@ def _draw_paths(
             ax.plot(*points[0], mfc="white", mec=INK, label="_root", **mark)
             origins.append(paths.table.loc[path, "start"] if typed else "root")
         if not loop and np.isfinite(curve[-3:]).any():
-            ax.plot(*points[-1], mfc=INK, mec="white", label=f"_end {path}", **mark)
+            ax.plot(*points[-1], color=INK, label=f"_end {path}", **mark)
         canvas.obstacles = np.vstack([canvas.obstacles, points])
         if named:
             outermost = points[np.linalg.norm(points - canvas.middle, axis=1).argmax()]

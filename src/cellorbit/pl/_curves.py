@@ -38,7 +38,7 @@ def draw_curve(ax: Axes, x: np.ndarray, band: np.ndarray, color: Any, name: str,
     if of <= MAX_BANDS:
         ax.fill_between(x, *band[1:], color=color, alpha=0.22, lw=0, zorder=2)
     ax.plot(x, band[0], color=color, lw=1.5 if of <= MAX_BANDS else 0.9, label=name, zorder=3)
-    ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     plain_chart(ax)
 
 
