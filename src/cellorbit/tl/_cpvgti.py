@@ -55,7 +55,7 @@ def cpvgti(
     A Gaussian mixture groups the cells into populations, a Gaussian process gives each a velocity,
     and the paths are shortest routes in their neighbour graph, whose edges weigh
 
-    .. math:: e_{sq} = \lambda \left[1 - \cos(v_s, x_q - x_s) + \beta\, d_{sq} / d_{max}\right]^\lambda
+    .. math:: e_{sq} = \lambda [1 - \cos(v_s, x_q - x_s) + \beta d_{sq} / d_{max}]^\lambda
 
     The roots, the ends and the number of paths are found from the data. Read each path's
     ``support`` before you rely on it.
@@ -81,7 +81,7 @@ def cpvgti(
         An ``obs`` column of sampling times, numbers or ordered categories. They outweigh the
         velocity in choosing the roots.
     n_populations
-        How many populations to split the cells into; ``"auto"`` is one for 12 cells, from 8 to 100.
+        How many populations to split the cells into; ``"auto"`` is one for 15 cells, up to 100.
         Those with fewer than four cells are dissolved.
     n_neighbors
         The paper's k: how many nearest populations each may be linked to.
@@ -273,7 +273,7 @@ def _time_ranks(adata: AnnData, time_key: str) -> np.ndarray:
 
 
 def _cycle_phase(adata: AnnData, key: str) -> np.ndarray | None:
-    """`exp(iθ)` of the cells that a Cyclum fit calls cycling, and 0 of the rest; if there is one."""
+    """`exp(iθ)` of the cells that a Cyclum fit, if any, calls cycling; 0 for the rest."""
     keys = CyclumKeys(key)
     if key == "cyclum" and not (key in adata.uns and keys.pseudotime in adata.obs.columns):
         return None

@@ -16,11 +16,12 @@ from .populations import Populations, automatic_count, cluster, split
 from .pseudotime import order_cells
 from .space import sketch
 from .structure import Cells, Structure, find_structure
-from .support import path_support
+from .support import most_typical, path_support, resamples
 from .velocity import Kernel, field_pvalue, fit_kernel
 
 #: Velocity, or sampling time, is evidence only if it differs between populations at this level.
 EVIDENCE_LEVEL = 1e-3
+N_SPLITS = 4
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Trajectories:
     part: np.ndarray
     paths: list[Path]
     support: np.ndarray
-    #: For each path, the mean cosine of the velocity along it, and that mean's sign-flip score.
+    #: For each path, the mean cosine of the velocity along it, and its `Graph.flow_score`.
     agreement: np.ndarray
     score: np.ndarray
     cells: Placement
@@ -76,20 +77,23 @@ def fit_trajectories(
     has_direction = pvalue < EVIDENCE_LEVEL
     if sample.time is not None and not _differs(sample.time, populations):
         sample = replace(sample, time=None)
-    structure = find_structure(sample, populations, kernel, settings, loops=has_direction)
+    first = find_structure(sample, populations, kernel, settings, loops=has_direction)
 
     def refit(rows: np.ndarray) -> Structure:
         some = sample.take(rows)
         groups = split(some.state, clusters[rows], n_populations, rng)
         return find_structure(some, groups, kernel, settings, loops=has_direction)
 
+    # The split is random, and an unlucky one can hide a tip: report the most typical of several.
+    everyone = np.arange(len(clusters))
+    others = resamples(refit, len(everyone), rng)
+    structure = most_typical([first, *(refit(everyone) for _ in range(N_SPLITS - 1))], others)
+
     paths = structure.paths
     oriented = bool(sample.roots) or sample.time is not None
-    support = np.zeros(len(paths))
-    if has_direction or oriented:
-        support = path_support(structure, refit, len(sample.state), rng, oriented=oriented)
+    support = path_support(structure, others, oriented=oriented) * (has_direction or oriented)
     agreement, score = np.transpose([velocity_agreement(structure.graph, path) for path in paths])
-    part = np.empty(len(populations), dtype=int)
+    part = np.empty(len(structure.graph), dtype=int)
     for number, members in enumerate(structure.parts):
         part[members.nodes] = number
     return Trajectories(

@@ -51,8 +51,3 @@ def hull_distance(point: np.ndarray, corners: np.ndarray) -> float:
     system = np.vstack([offsets / size, np.ones(len(corners))])
     weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(corners) + 100)[0]
     return float(np.linalg.norm(offsets @ weights) / weights.sum())
-
-
-def sign_flip_score(terms: np.ndarray) -> np.ndarray:
-    """The sum over the last axis, in standard deviations of a sum with random signs."""
-    return terms.sum(axis=-1) / (np.linalg.norm(terms, axis=-1) + TINY)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from .geometry import TINY, squared_distances, unit
 from .populations import Populations
 
 #: A gap parts the data if it is this wide, both against their spread and against the populations.
-GAP_SPREADS = 0.9
+GAP_SPREADS = 1.0
 GAP_RADII = 3.0
 #: Fewer cells than this, or than this share, are outliers: not a part, nor a branch of their own.
 MIN_CELLS = 8
@@ -23,7 +23,7 @@ MIN_SHARE = 0.003
 class Settings:
     """The paper's k, λ and β."""
 
-    n_neighbors: int = 10
+    n_neighbors: int = 15
     scaling: float = 3.0
     distance_weight: float = 2.0
 
@@ -45,19 +45,26 @@ class Graph:
     #: Antisymmetric: the mean cosine, at both ends, of the cells' own velocity with the step.
     #: Tests use this, since smoothing would make neighbouring links agree by construction.
     flow: np.ndarray
+    #: The root mean square cosine of a link with the velocity of a population picked at random.
+    chance: float
 
     def __len__(self) -> int:
         return len(self.centers)
 
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The graph of these populations alone."""
-        per_node = {"centers", "counts", "radii"}
+        pairs = np.ix_(nodes, nodes)
         return Graph(
-            *(
-                getattr(self, field.name)[nodes if field.name in per_node else np.ix_(nodes, nodes)]
-                for field in fields(self)
-            )
+            *(values[nodes] for values in (self.centers, self.counts, self.radii)),
+            *(v[pairs] for v in (self.linked, self.distance, self.cosine, self.weight, self.flow)),
+            self.chance,
         )
+
+    def flow_score(self, source: np.ndarray, target: np.ndarray) -> float:
+        """The flow along these steps, in standard deviations of that of unrelated velocities."""
+        length = self.distance[source, target]
+        total = self.flow[source, target] @ length
+        return float(total / (self.chance * np.linalg.norm(length) + TINY))
 
     def reversed(self) -> Graph:
         """The graph with time running backward."""
@@ -72,6 +79,11 @@ class Graph:
     def radius(self) -> float:
         """The radius of a typical cell's population: the scale of the noise."""
         return float(np.median(np.repeat(self.radii, self.counts)))
+
+    @property
+    def sparsity(self) -> np.ndarray:
+        """A factor on a link's cost that keeps routes to where the cells are."""
+        return np.outer(self.counts, self.counts) ** -0.25
 
     @property
     def lengths(self) -> np.ndarray:
@@ -127,9 +139,13 @@ def build_graph(
     squares = (squares + squares.T) / 2
     np.fill_diagonal(squares, 0)
     distance = np.sqrt(squares)
+    cosine, raw = (_cosines(centers, velocity, distance) for velocity in (smoothed, observed))
+    flow = (raw - raw.T) / 2
 
     tree = csgraph.minimum_spanning_tree(_sparse(distance)).toarray() > 0
-    parts = _parts(populations, distance * (tree | tree.T), np.arange(len(centers)))
+    # A fast transition leaves a gap too, but the velocity points across it.
+    gaps = (tree | tree.T) * distance * np.maximum(1 - np.abs(flow), TINY)
+    parts = _parts(populations, gaps, np.arange(len(centers)))
     parts.sort(key=lambda nodes: -populations.counts[nodes].sum())
     together = np.zeros_like(tree)
     for nodes in parts:
@@ -137,12 +153,14 @@ def build_graph(
     linked = (_neighbours(squares, settings.n_neighbors) | tree | tree.T) & together
     np.fill_diagonal(linked, False)
 
-    cosine, raw = (_cosines(centers, velocity, distance) for velocity in (smoothed, observed))
     longest = distance[linked].max(initial=TINY)
     mismatch = (1 - cosine) + settings.distance_weight * distance / longest  # eq. 25 and 27
     weight = np.where(linked, settings.scaling * mismatch**settings.scaling, np.inf)  # eq. 28
-    counts, radii, flow = populations.counts, populations.radii, (raw - raw.T) / 2
-    return Graph(centers, counts, radii, linked, distance, cosine, weight, flow), parts
+    source, target = np.nonzero(linked)
+    unrelated = unit(centers[target] - centers[source]) @ unit(observed).T
+    chance = float(np.sqrt((unrelated**2).sum() / max(unrelated.size, 1))) + TINY
+    counts, radii = populations.counts, populations.radii
+    return Graph(centers, counts, radii, linked, distance, cosine, weight, flow, chance), parts
 
 
 def _cosines(centers: np.ndarray, velocity: np.ndarray, distance: np.ndarray) -> np.ndarray:
@@ -170,17 +188,24 @@ def _spread(centers: np.ndarray, counts: np.ndarray) -> float:
     return float(np.sqrt(np.average((offsets**2).sum(axis=1), weights=counts)))
 
 
-def _parts(populations: Populations, tree: np.ndarray, nodes: np.ndarray) -> list[np.ndarray]:
-    """Cut the spanning tree at its widest true gap, then each side against its own spread."""
+def _parts(
+    populations: Populations, tree: np.ndarray, nodes: np.ndarray, spread: float = 0.0
+) -> list[np.ndarray]:
+    """Cut the spanning tree at its widest true gap, and go on with each side.
+
+    A side that holds most of the cells is measured against its own spread, which a distant cell
+    type no longer inflates. A smaller side is not, or it would be cut into ever smaller pieces.
+    """
     counts, radii = populations.counts[nodes], populations.radii[nodes]
+    if 2 * counts.sum() > populations.counts.sum():
+        spread = _spread(populations.centers[nodes], counts)
     gaps = np.triu(tree[np.ix_(nodes, nodes)])
-    wide = (gaps > GAP_SPREADS * _spread(populations.centers[nodes], counts)) & (
-        gaps > GAP_RADII * np.median(np.repeat(radii, counts))
-    )
+    wide = gaps > max(GAP_SPREADS * spread, GAP_RADII * np.median(np.repeat(radii, counts)))
     for source, target in np.argwhere(wide)[np.argsort(-gaps[wide])]:
         rest = gaps > 0
         rest[source, target] = False
         side = csgraph.connected_components(rest, directed=False)[1]
         if np.bincount(side, counts).min() >= fewest_cells(populations.counts):
-            return [part for s in (0, 1) for part in _parts(populations, tree, nodes[side == s])]
+            sides = (_parts(populations, tree, nodes[side == s], spread) for s in (0, 1))
+            return [part for parts in sides for part in parts]
     return [nodes]

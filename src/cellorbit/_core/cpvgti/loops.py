@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..circular import difference
-from .geometry import TINY, sign_flip_score
+from .geometry import TINY
 from .graph import Graph, shortest_paths
 
 #: Standard deviations by which every half of a ring must flow forward (one-sided p = 0.01).
@@ -21,7 +21,7 @@ MAX_PHASE_STEP = 2 * np.pi / 3
 
 
 def circulation(graph: Graph, ring: np.ndarray) -> float:
-    """The sign-flip score of the flow along the worst half of a ring.
+    """The `Graph.flow_score` of the worst half of a ring.
 
     Two lanes that part and meet again also form a ring, and net flow round it is not zero if one
     lane is the clearer. But one half of that ring flows backward, so each half has to pass: an
@@ -31,7 +31,8 @@ def circulation(graph: Graph, ring: np.ndarray) -> float:
     length, flow = graph.distance[ring, ahead], graph.flow[ring, ahead]
     middle = (length.cumsum() - length / 2) / length.sum()
     halves = np.mod(middle - middle[:, None], 1) < 0.5
-    return float(sign_flip_score(halves * (flow * length)).min())
+    weights = halves * length
+    return float((weights @ flow / np.linalg.norm(weights, axis=1)).min() / graph.chance)
 
 
 def find_loops(graph: Graph, phase: np.ndarray | None) -> list[np.ndarray]:
@@ -39,8 +40,9 @@ def find_loops(graph: Graph, phase: np.ndarray | None) -> list[np.ndarray]:
 
     `phase` is each population's mean of `exp(iθ)` over a fitted cell cycle, if there is one.
     """
-    scored = [(circulation(graph, ring), ring) for ring in _round_trips(graph)]
-    rings = [ring for score, ring in sorted(scored, key=lambda s: -s[0]) if score > LOOP_SCORE]
+    rings = [ring for ring in _round_trips(graph) if circulation(graph, ring) > LOOP_SCORE]
+    # Of the many rings round one hole, keep the one that carries most cells.
+    rings.sort(key=lambda ring: -graph.counts[ring] @ graph.flow[ring, np.roll(ring, -1)])
     if phase is not None:
         rings += _proposed_ring(graph, phase)
     loops: list[np.ndarray] = []
@@ -52,9 +54,11 @@ def find_loops(graph: Graph, phase: np.ndarray | None) -> list[np.ndarray]:
 
 def _round_trips(graph: Graph) -> list[np.ndarray]:
     """The simple rings, there and back by shortest paths, with the clearest net flow."""
-    paths = shortest_paths(graph.weight)
-    terms = graph.flow * graph.distance
-    net, squares = paths.totals(terms), paths.totals(terms**2)
+    paths = shortest_paths(graph.weight * graph.sparsity)
+    net, squares = (
+        paths.totals(graph.flow * graph.distance),
+        paths.totals((graph.chance * graph.distance) ** 2),
+    )
     score = np.triu((net + net.T) / (np.sqrt(squares + squares.T) + TINY))
     pairs = np.argwhere(score > LOOP_SCORE)
     # Many pairs lie on the same ring, and so have the same score.
@@ -81,8 +85,7 @@ def _proposed_ring(graph: Graph, phase: np.ndarray) -> list[np.ndarray]:
         return []
     last, first = np.unravel_index(closed.argmin(), closed.shape)
     ring = np.array(paths.route(int(first), int(last)))
-    terms = (graph.flow * graph.distance)[ring, np.roll(ring, -1)]
-    return [ring] if sign_flip_score(terms) > PROPOSED_SCORE else []
+    return [ring] if graph.flow_score(ring, np.roll(ring, -1)) > PROPOSED_SCORE else []
 
 
 def _is_new(graph: Graph, ring: np.ndarray, known: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .geometry import TINY, sign_flip_score
+from .geometry import TINY
 from .graph import Graph, ShortestPaths, shortest_paths
 from .tips import Hints, Tips, find_tips
 
@@ -41,16 +41,16 @@ class Path:
 
 
 def velocity_agreement(graph: Graph, path: Path) -> tuple[float, float]:
-    """The mean cosine of the velocity along a path, and the sign-flip score of that mean."""
+    """The mean cosine of the velocity along a path, and its `Graph.flow_score`."""
     length = graph.distance[path.steps]
-    terms = graph.flow[path.steps] * length
-    return float(terms.sum() / (length.sum() + TINY)), float(sign_flip_score(terms))
+    mean = graph.flow[path.steps] @ length / (length.sum() + TINY)
+    return float(mean), graph.flow_score(*path.steps)
 
 
 def select_paths(graph: Graph, loops: list[np.ndarray], hints: Hints) -> list[Path]:
     """The loops of one connected part, and a path from each root to each end that it feeds."""
     tips = find_tips(graph, loops, hints)
-    weight = graph.weight.copy()
+    weight = graph.weight * graph.sparsity
     weight[tips.ends] *= END_PENALTY
     shortest = shortest_paths(weight)
 

@@ -9,13 +9,13 @@ from scipy.special import softmax
 
 from .geometry import group_means, nearest, squared_distances
 
-CELLS_PER_POPULATION = 12
-MIN_POPULATIONS = 8
+CELLS_PER_POPULATION = 15
+MIN_POPULATIONS = 30
 MAX_POPULATIONS = 100
 POPULATIONS_PER_CLUSTER = 5
 #: A smaller population is dissolved: strays between two branches would otherwise link them.
 MIN_POPULATION_CELLS = 4
-#: Added to the covariances, as a share of the mean variance, so that small clusters cannot collapse.
+#: Added to the covariances, as a share of the mean variance, so that no cluster collapses.
 RIDGE = 1e-2
 EM_ITERATIONS = 50
 EM_TOLERANCE = 1e-2
@@ -56,7 +56,8 @@ class Populations:
 
 def automatic_count(n_cells: int) -> int:
     """How many populations to ask for."""
-    return int(np.clip(n_cells // CELLS_PER_POPULATION, MIN_POPULATIONS, MAX_POPULATIONS))
+    wanted = np.clip(n_cells // CELLS_PER_POPULATION, MIN_POPULATIONS, MAX_POPULATIONS)
+    return int(min(wanted, n_cells // (2 * MIN_POPULATION_CELLS)))
 
 
 def cluster(state: np.ndarray, n_populations: int, rng: np.random.Generator) -> Mixture:

@@ -14,7 +14,7 @@ from .graph import Graph
 from .paths import Path
 
 #: The width of the blend between populations, as a share of the step from one to the next.
-BLEND = 0.5
+BLEND = 1.0
 
 
 @dataclass(frozen=True)

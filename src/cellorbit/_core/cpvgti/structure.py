@@ -117,7 +117,7 @@ def _time_slope(graph: Graph, time: np.ndarray) -> np.ndarray:
 def _with_loop_origins(
     graph: Graph, paths: list[Path], hints: Hints, phase: np.ndarray | None
 ) -> list[Path]:
-    """Start each loop at a named root, at division, where it meets a path, or where it is fullest."""
+    """Start each loop at a named root, else at division, at a junction, or where it is fullest."""
     visits = np.bincount(np.concatenate([path.route for path in paths]), minlength=len(graph))
     named = np.any([np.zeros(len(graph), dtype=bool), *hints.roots.values()], axis=0)
     result = []

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from .geometry import TINY, nearest, squared_distances
 from .graph import Graph
-from .paths import Path, velocity_agreement
+from .paths import Path
 from .structure import Structure
 
 N_RESAMPLES = 12
@@ -21,35 +21,45 @@ TOLERANCE = 0.3
 DIRECTION_SCORE = 1.64
 
 
-def path_support(
-    structure: Structure,
-    refit: Callable[[np.ndarray], Structure],
-    n_cells: int,
-    rng: np.random.Generator,
-    *,
-    oriented: bool,
-) -> np.ndarray:
-    """The share of resamples, each with populations of its own, that have each path.
-
-    A resample counts only if its velocity runs along the path, unless the user `oriented` it.
-    """
-    paths = structure.paths
-    found = np.zeros(len(paths))
+def resamples(
+    refit: Callable[[np.ndarray], Structure], n_cells: int, rng: np.random.Generator
+) -> list[Structure]:
+    """The structure of each of several random subsets of the cells, with populations of its own."""
     size = min(round(RESAMPLE_SHARE * n_cells), RESAMPLE_CELLS)
-    for _ in range(N_RESAMPLES):
-        again = refit(np.sort(rng.choice(n_cells, size, replace=False)))
-        others = [
-            other
-            for other in again.paths
-            if oriented or velocity_agreement(again.graph, other)[1] > DIRECTION_SCORE
+    return [refit(np.sort(rng.choice(n_cells, size, replace=False))) for _ in range(N_RESAMPLES)]
+
+
+def most_typical(candidates: list[Structure], others: list[Structure]) -> Structure:
+    """The candidate that shares most of its paths with the others, and they with it."""
+
+    def overlap(ours: Structure, theirs: Structure) -> float:
+        shared = _found(ours, theirs.graph, theirs.paths).sum()
+        return shared / max(len(ours.paths), len(theirs.paths))
+
+    return max(candidates, key=lambda ours: sum(overlap(ours, o) for o in candidates + others))
+
+
+def path_support(structure: Structure, others: list[Structure], *, oriented: bool) -> np.ndarray:
+    """The share of the resamples that have each path.
+
+    A resample's path counts only if its velocity runs along it, unless the user `oriented` it.
+    """
+    found = []
+    for other in others:
+        paths = [
+            p for p in other.paths if oriented or other.graph.flow_score(*p.steps) > DIRECTION_SCORE
         ]
-        gaps = np.array(
-            [[_gap(structure.graph, a, again.graph, b) for b in others] for a in paths]
-        ).reshape(len(paths), len(others))
-        # One to one, so that a fate that was missed cannot borrow the path to its neighbour.
-        ours, theirs = linear_sum_assignment(np.minimum(gaps, 2 * TOLERANCE))
-        found[ours] += gaps[ours, theirs] < TOLERANCE
-    return found / N_RESAMPLES
+        found.append(_found(structure, other.graph, paths))
+    return np.mean(found, axis=0)
+
+
+def _found(structure: Structure, graph: Graph, others: list[Path]) -> np.ndarray:
+    """Which of a structure's paths are among the others, which run through `graph`."""
+    paths = structure.paths
+    gaps = np.array([[_gap(structure.graph, a, graph, b) for b in others] for a in paths])
+    # One to one, so that a fate that was missed cannot borrow the path to its neighbour.
+    ours, theirs = linear_sum_assignment(np.minimum(gaps, 2 * TOLERANCE))
+    return np.isin(np.arange(len(paths)), ours[gaps[ours, theirs] < TOLERANCE])
 
 
 def _gap(graph: Graph, path: Path, other_graph: Graph, other: Path) -> float:

@@ -10,22 +10,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .geometry import TINY, hull_distance, sign_flip_score
-from .graph import Graph, fewest_cells, shortest_paths
+from .graph import Graph
+from .landscape import Landscape, prominences
 
 #: A tip is preferred as the root to an inner population if it has this share of its agreement.
 ROOT_SLACK = 0.75
-#: A further root needs this share of the first one's agreement, and this score on its own branch.
-FURTHER_ROOT_SHARE = 0.3
-FURTHER_ROOT_SCORE = 2.33
-#: A branch stands out by this many spreads of the data, and by this many population radii.
-PROMINENCE_SPREADS = 0.3
-PROMINENCE_RADII = 2.5
-#: A tip that does not stand out must be this far from any mixture of states on the other paths...
-NOVELTY_SPREADS = 0.55
-NOVELTY_RADII = 2.0
-#: ...and this late, as a share of the longest path, or be a root.
+#: A further root lies this low in the flow's potential, which then rises this much on its branch.
+ROOT_LEVEL = 0.35
+ROOT_RISE = 0.2
+#: A tip that is no maximum of distance must be this late, as a share of the longest path.
 LATE = 0.6
+
+# Lengths, as (spreads of the data, population radii). A length must exceed both.
+#: How far a maximum of distance must rise above its surroundings...
+PROMINENCE = (0.3, 2.5)
+#: ...and lie from any mixture of the states on the other paths.
+PROMINENT_NOVELTY = (0.25, 1.5)
+#: How far from any such mixture an end, or a further root, must lie if it is no such maximum.
+END_NOVELTY = (0.6, 2.0)
+ROOT_NOVELTY = (1.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -47,70 +50,32 @@ class Tips:
     ends: list[int]
 
 
-class _Landscape:
-    """Distances along the graph, in which a loop counts as one point."""
-
-    def __init__(self, graph: Graph, loops: list[np.ndarray], direction: np.ndarray) -> None:
-        self.graph = graph
-        self.on_loop = np.zeros(len(graph), dtype=bool)
-        lengths = graph.lengths
-        for ring in loops:
-            self.on_loop[ring] = True
-            lengths[ring, np.roll(ring, -1)] = lengths[np.roll(ring, -1), ring] = 0
-        self.paths = shortest_paths(lengths)
-        self.depth = np.where(self.paths.cost < TINY, 0.0, self.paths.cost)
-        self.source, self.target = np.nonzero(np.triu(graph.linked))
-        # A thick stretch has more links than a thin one, but is no more evidence.
-        degree = graph.linked.sum(axis=1)
-        share = 1 / degree[self.source] + 1 / degree[self.target]
-        outward = self.depth[:, self.target] - self.depth[:, self.source]
-        #: Roots x links: how far the flow on each link leads away from each possible root.
-        self.votes = outward * direction[self.source, self.target] * share
-        self.agreement = self.votes.sum(axis=1)
-
-    def skeleton(self, root: int, tips: list[int]) -> np.ndarray:
-        """The populations on loops, and on the way from the root to the tips."""
-        routes = [self.paths.route(root, tip) for tip in (root, *tips)]
-        return np.unique(np.concatenate([np.flatnonzero(self.on_loop), *routes]))
-
-    def branch(self, tip: int, skeleton: np.ndarray) -> np.ndarray:
-        """Which populations are nearer to the tip than the skeleton is."""
-        return self.depth[tip] < self.depth[tip, skeleton].min()
-
-    def flows_from(self, tip: int, root: int, skeleton: np.ndarray) -> bool:
-        """Whether a tip is a root too: good as the only one, with its branch flowing inward."""
-        own = self.branch(tip, skeleton)
-        score = sign_flip_score(self.votes[tip, own[self.source] | own[self.target]])
-        enough = self.agreement[tip] > FURTHER_ROOT_SHARE * abs(self.agreement[root])
-        return bool(enough and score > FURTHER_ROOT_SCORE)
-
-
 def find_tips(graph: Graph, loops: list[np.ndarray], hints: Hints) -> Tips:
     """The roots and ends of one connected part."""
-    land = _Landscape(graph, loops, hints.direction)
+    land = Landscape(graph, loops, hints.direction)
     roots = list(dict.fromkeys(_best_root(land, mask) for mask in hints.roots.values()))
-    root = roots[0] if roots else _best_root(land, _away_from(land, hints.ends))
-    named = _named_ends(land, roots or [root], hints.ends)
-    known = [*roots[1:], *named]
-
-    tips = _prominent_tips(land, root, known)
-    if not (tips or named or loops or roots[1:]):
-        tips = [int(land.depth[root].argmax())]
-    tips = _with_novel_tips(land, root, known, tips)
-    if roots:
-        return Tips(roots, named + tips)
-
-    # Worst root first, so that if the flow leaves every tip, the least likely stays an end.
-    tips.sort(key=lambda tip: land.agreement[tip])
-    further = [
-        tip
-        for tip in tips[0 if named or loops else 1 :]
-        if land.flows_from(tip, root, land.skeleton(root, [*known, *(set(tips) - {tip})]))
-    ]
-    return Tips([root, *further], named + [tip for tip in tips if tip not in further])
+    if not roots:
+        allowed = _away_from(land, hints.ends)
+        roots = _with_further_roots(land, _best_root(land, allowed), allowed)
+    depth = land.depth[roots].min(axis=0)
+    named = [int(np.where(mask, depth, -1).argmax()) for mask in hints.ends.values()]
+    ends = _ends(land, roots, named)
+    if not (named or ends or loops):
+        ends = [land.last(roots)]
+    return Tips(roots, named + ends)
 
 
-def _away_from(land: _Landscape, ends: dict[int, np.ndarray]) -> np.ndarray:
+def _length(graph: Graph, limits: tuple[float, float]) -> float:
+    return max(limits[0] * graph.spread, limits[1] * graph.radius)
+
+
+def _peaks(land: Landscape, height: np.ndarray) -> list[int]:
+    """The prominent maxima of a distance, highest first."""
+    least = _length(land.graph, PROMINENCE)
+    return [peak for peak, rise in prominences(height, land.graph.linked).items() if rise > least]
+
+
+def _away_from(land: Landscape, ends: dict[int, np.ndarray]) -> np.ndarray:
     """Where a root may lie, given the named ends."""
     if not ends:
         return np.ones(len(land.graph), dtype=bool)
@@ -118,94 +83,73 @@ def _away_from(land: _Landscape, ends: dict[int, np.ndarray]) -> np.ndarray:
     return distance >= distance.max() / 2
 
 
-def _best_root(land: _Landscape, allowed: np.ndarray) -> int:
+def _best_root(land: Landscape, allowed: np.ndarray) -> int:
     """The population that the flow leads away from best; a loop or a tip, if nearly as good."""
     agreement = np.where(allowed, land.agreement, -np.inf)
     best = agreement.max()
     good = agreement >= best - (1 - ROOT_SLACK) * abs(best)
-    remoteness = land.depth.mean(axis=1)
-    is_tip = remoteness >= np.where(land.graph.linked, remoteness, 0).max(axis=1)
-    for choice in (good & land.on_loop, good & is_tip):
-        if choice.any():
-            return int(np.where(choice, remoteness, -1).argmax())
-    return int(agreement.argmax())
+    tips = land.mask(_peaks(land, land.depth.mean(axis=1)))
+    choice = next(mask for mask in (good & tips, good & land.on_loop, good) if mask.any())
+    return int(np.where(choice, agreement, -np.inf).argmax())
 
 
-def _named_ends(land: _Landscape, roots: list[int], ends: dict[int, np.ndarray]) -> list[int]:
-    depth = land.depth[roots].min(axis=0)
-    return [int(np.where(mask, depth, -1).argmax()) for mask in ends.values()]
-
-
-def _prominent_tips(land: _Landscape, root: int, known: list[int]) -> list[int]:
-    """Maxima of the distance from the root that rise well above the pass to any higher one."""
-    graph, height = land.graph, land.depth[root]
-    least = max(PROMINENCE_SPREADS * graph.spread, PROMINENCE_RADII * graph.radius)
-    tips: list[int] = []
-    for peak, prominence in prominences(height, graph.linked).items():
-        skeleton = land.skeleton(root, [*known, *tips])
-        if min(prominence, graph.distance[peak, skeleton].min()) > least and graph.counts[
-            land.branch(peak, skeleton)
-        ].sum() >= fewest_cells(graph.counts):
-            tips.append(peak)
-    return tips
-
-
-def prominences(height: np.ndarray, linked: np.ndarray) -> dict[int, float]:
-    """Each local maximum's persistence, highest maximum first, in a connected graph."""
-    order = np.argsort(-height, kind="stable").tolist()
-    summit = np.full(len(height), -1)
-    result = {}
-    for node in order:
-        above = summit[linked[node]]
-        peaks = sorted(set(above[above >= 0].tolist()), key=order.index)
-        if not peaks:
-            result[node] = float(height[node] - height.min())
-        summit[node] = peaks[0] if peaks else node
-        for lower in peaks[1:]:
-            result[lower] = float(height[lower] - height[node])
-            summit[summit == lower] = peaks[0]
-    return result
-
-
-def _with_novel_tips(land: _Landscape, root: int, known: list[int], tips: list[int]) -> list[int]:
-    """Add ends that lie beside other late cells, and so are no maxima of distance.
-
-    Such a fate still expresses what no mixture of the states on the other paths does. Each tip is
-    then chosen again given the others, as the first ones were chosen without them.
-    """
-    graph, height = land.graph, land.depth[root]
-    least = max(NOVELTY_SPREADS * graph.spread, NOVELTY_RADII * graph.radius)
-    late = height > LATE * height.max()
-    tips, n_prominent = list(tips), len(tips)
+def _with_further_roots(land: Landscape, root: int, allowed: np.ndarray) -> list[int]:
+    """Add tips that are as early as the root, and from which the flow runs down to its path."""
+    graph, roots, end = land.graph, [root], land.last([root])
+    early = allowed & (land.potential < ROOT_LEVEL)
+    peaks = land.mask(_peaks(land, land.depth[end]))
     while True:
-        skeleton = land.skeleton(root, known + tips)
-        tip = _most_novel(land, skeleton, late, least)
+        skeleton = land.skeleton(roots, [end])
+        tip = land.most_novel(skeleton, early, _length(graph, ROOT_NOVELTY))
         if tip is None:
-            break
-        tips.append(tip)
-    if len(tips) == n_prominent:
-        return tips
-    for tip in list(tips):
-        others = [other for other in tips if other != tip]
-        skeleton = land.skeleton(root, known + others)
-        better = _most_novel(land, skeleton, late & land.branch(tip, skeleton), least)
-        if better is not None:
-            tips[tips.index(tip)] = better
-    return tips
+            tip = land.most_novel(skeleton, early & peaks, _length(graph, PROMINENT_NOVELTY))
+        if tip is None:
+            return roots
+        junction = next(node for node in land.ridges.route(tip, end) if node in skeleton)
+        if land.potential[junction] - land.potential[tip] > ROOT_RISE:
+            roots.append(tip)
+        early &= ~land.branch(tip, skeleton)
 
 
-def _most_novel(
-    land: _Landscape, skeleton: np.ndarray, allowed: np.ndarray, least: float
-) -> int | None:
-    """The population farthest from the skeleton's convex hull, if farther than `least`."""
-    graph, best = land.graph, None
-    # The distance from the nearest corner bounds that from the hull, and spares most solves.
-    bound = np.where(allowed, graph.distance[:, skeleton].min(axis=1), 0)
-    for node in np.argsort(-bound).tolist():
-        if bound[node] <= least:
+def _ends(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
+    """The ends other than the named ones.
+
+    Most are maxima of the distance from the roots. A fate that lies beside other late cells is
+    not, but it still expresses what no mixture of the states on the other paths does.
+    """
+    graph, height = land.graph, land.depth[roots].min(axis=0)
+    small, large = _length(graph, PROMINENT_NOVELTY), _length(graph, END_NOVELTY)
+    peaks = _peaks(land, height)
+    ends: list[int] = []
+    for peak in peaks:
+        if (
+            land.most_novel(land.skeleton(roots, named + ends), land.mask([peak]), small)
+            is not None
+        ):
+            ends.append(peak)
+    if not (named or ends or land.on_loop.any()):
+        return []
+
+    def late(skeleton: np.ndarray) -> np.ndarray:
+        # The bulges of a thick loop are no fates: what leaves a loop has to be prominent.
+        beside_loop = land.on_loop[skeleton[land.depth[:, skeleton].argmin(axis=1)]]
+        return (height > LATE * height.max()) & ~beside_loop
+
+    while True:
+        skeleton = land.skeleton(roots, named + ends)
+        if (tip := land.most_novel(skeleton, late(skeleton), large)) is None:
             break
-        if graph.counts[land.branch(node, skeleton)].sum() < fewest_cells(graph.counts):
-            continue
-        if (novelty := hull_distance(graph.centers[node], graph.centers[skeleton])) > least:
-            best, least = node, novelty
-    return best
+        ends.append(tip)
+
+    # The first ends were chosen without the later ones: choose each again, or drop it.
+    for end in ends[::-1] if len(named + ends) > 1 else []:
+        others = [other for other in ends if other != end]
+        skeleton = land.skeleton(roots, named + others)
+        tip = land.most_novel(skeleton, late(skeleton) & land.branch(end, skeleton), large)
+        if tip is None:
+            tip = land.most_novel(skeleton, land.mask([end]), small if end in peaks else large)
+        if tip is not None:
+            ends[ends.index(end)] = tip
+        elif named or others:
+            ends = others
+    return ends
