@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Literal
 
@@ -19,7 +20,6 @@ from .._core.cpvgti.fit import fit_trajectories
 from .._core.cpvgti.graph import Settings
 from .._core.cpvgti.populations import MIN_POPULATION_CELLS
 from .._core.cpvgti.space import SKETCH_CELLS, embed
-from .._core.cpvgti.structure import Cells
 from ._cpvgti_tables import cautions, tables
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def cpvgti(
     sources = {key: adata.uns[key]["id"] for key in used if key is not None}
 
     generator = np.random.default_rng(rng)
-    state, velocity = embed(
+    cells = embed(
         layers.state,
         layers.velocity,
         genes=layers.usable,
@@ -156,7 +156,7 @@ def cpvgti(
         rng=generator,
     )
     fit = fit_trajectories(
-        Cells(state, velocity, tuple(roots.values()), tuple(ends.values()), time, phase),
+        replace(cells, roots=(*roots.values(),), ends=(*ends.values(),), time=time, phase=phase),
         Settings(int(n_neighbors), float(scaling), float(distance_weight)),
         n_populations=None if n_populations == "auto" else int(n_populations),
         rng=generator,

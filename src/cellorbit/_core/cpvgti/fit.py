@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import kruskal
 
 from ..memory import require_memory
+from .cells import Cells
 from .fates import carry_to_cells, population_fates
 from .geometry import group_means, nearest
 from .graph import Graph, Settings
@@ -15,7 +16,7 @@ from .paths import Path, velocity_agreement
 from .populations import Populations, automatic_count, cluster, split
 from .pseudotime import order_cells
 from .space import sketch
-from .structure import Cells, Structure, find_structure
+from .structure import Structure, find_structure
 from .support import most_typical, path_support, resamples
 from .velocity import Kernel, field_pvalue, fit_kernel
 
@@ -73,7 +74,7 @@ def fit_trajectories(
     populations = split(sample.state, clusters, n_populations, rng)
 
     kernel = fit_kernel(populations.centers, populations.mean(sample.velocity), populations.counts)
-    pvalue = field_pvalue(sample.velocity, populations)
+    pvalue = field_pvalue(sample.signature, populations)
     has_direction = pvalue < EVIDENCE_LEVEL
     if sample.time is not None and not _differs(sample.time, populations):
         sample = replace(sample, time=None)

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..blocks import Block, Rows, dense, entries, with_entries
 from ..lowrank import PrincipalAxes, column_moments, principal_axes
+from .cells import Cells
 from .geometry import nearest
 
 N_DIMENSIONS = 20
+SIGNATURE_DIMENSIONS = 5
 #: The axes are fitted on at most this many cells, and on fewer if there are very many genes.
 AXES_CELLS = 10_000
 AXES_ENTRIES = 60_000_000
@@ -26,7 +28,7 @@ def embed(
     factors: np.ndarray,
     order: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Cells:
     """Principal components of `log1p(factors * state)`, and the velocity of `genes` in them.
 
     `order` lists the cells in a way that does not depend on how the object is sorted, so that
@@ -37,8 +39,7 @@ def embed(
     size = min(n_cells, AXES_CELLS, max(AXES_ENTRIES // n_genes, 1000))
     axes = _axes(logged.take(np.sort(order[rng.choice(n_cells, size, replace=False)])), rng)
     project = partial(_project, axes=axes, genes=np.flatnonzero(genes))
-    (scores, arrows), _ = logged.scan(project, velocity.select(genes))
-    return scores, arrows
+    return Cells(*logged.scan(project, velocity.select(genes))[0])
 
 
 def _axes(sample: Block, rng: np.random.Generator) -> PrincipalAxes:
@@ -54,11 +55,14 @@ def _axes(sample: Block, rng: np.random.Generator) -> PrincipalAxes:
 
 def _project(
     logged: Block, velocity: Block, *, axes: PrincipalAxes, genes: np.ndarray
-) -> tuple[tuple[np.ndarray, np.ndarray], tuple[()]]:
+) -> tuple[tuple[np.ndarray, ...], tuple[()]]:
     # d/dt log(1 + x) = v / (1 + x). It is a direction, so it is not centred.
     moving = logged[:, genes]
     slope = 1 + dense(with_entries(moving, np.expm1(-entries(moving))))
-    return (axes.transform(logged), (dense(velocity) * slope) @ axes.loadings[genes]), ()
+    arrows = (dense(velocity) * slope) @ axes.loadings[genes]
+    typical_slope = np.exp(-axes.mean[genes, None])
+    signature = velocity @ (typical_slope * axes.loadings[genes, :SIGNATURE_DIMENSIONS])
+    return (axes.transform(logged), arrows, signature), ()
 
 
 def sketch(state: np.ndarray, keep: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .cells import Cells
 from .geometry import TINY
 from .graph import Graph, Settings, build_graph
 from .loops import find_loops
@@ -16,32 +17,6 @@ from .velocity import Kernel, smooth
 
 #: What the velocity counts for beside sampling times, which are measured and so come first.
 VELOCITY_BESIDE_TIME = 0.25
-
-
-@dataclass(frozen=True)
-class Cells:
-    """What is known of each cell."""
-
-    state: np.ndarray
-    velocity: np.ndarray
-    #: A mask of the cells of each named root, and of each named end.
-    roots: tuple[np.ndarray, ...] = ()
-    ends: tuple[np.ndarray, ...] = ()
-    #: The rank of the sampling time.
-    time: np.ndarray | None = None
-    #: `exp(iθ)` on a fitted cell cycle; 0 for a cell that is not on it.
-    phase: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> Cells:
-        """These cells, in double precision."""
-        return Cells(
-            self.state[rows].astype(float),
-            self.velocity[rows].astype(float),
-            tuple(mask[rows] for mask in self.roots),
-            tuple(mask[rows] for mask in self.ends),
-            None if self.time is None else self.time[rows],
-            None if self.phase is None else self.phase[rows],
-        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -44,13 +45,29 @@ def path_support(structure: Structure, others: list[Structure], *, oriented: boo
 
     A resample's path counts only if its velocity runs along it, unless the user `oriented` it.
     """
-    found = []
-    for other in others:
-        paths = [
-            p for p in other.paths if oriented or other.graph.flow_score(*p.steps) > DIRECTION_SCORE
-        ]
-        found.append(_found(structure, other.graph, paths))
+    found = [
+        _found(structure, other.graph, other.paths if oriented else _directed(other))
+        for other in others
+    ]
     return np.mean(found, axis=0)
+
+
+def _directed(structure: Structure) -> list[Path]:
+    """The paths that the velocity runs along, in the parts whose paths it runs along as a whole.
+
+    Meaningless velocity points from every tip to the middle, which suits some path by itself.
+    """
+    paths = []
+    for part in structure.parts:
+        wanted = [path for path in part.paths if path.wanted]
+        links = np.unique(np.hstack([path.steps for path in wanted]), axis=1)
+        if part.graph.flow_score(*links) > DIRECTION_SCORE:
+            paths += [
+                replace(path, route=part.nodes[path.route])
+                for path in wanted
+                if part.graph.flow_score(*path.steps) > DIRECTION_SCORE
+            ]
+    return paths
 
 
 def _found(structure: Structure, graph: Graph, others: list[Path]) -> np.ndarray:

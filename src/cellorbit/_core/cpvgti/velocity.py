@@ -14,8 +14,6 @@ from .populations import Populations
 LENGTH_SCALES = np.geomspace(0.04, 2.0, 12)
 #: Values of σ² / σ²_RBF tried.
 NOISE_RATIOS = np.geomspace(1e-3, 1e5, 65)
-#: Directions of velocity that the test for a field looks at.
-TEST_DIMENSIONS = 5
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def field_pvalue(velocity: np.ndarray, populations: Populations) -> float:
     """
     directions = unit(velocity)
     basis, sizes, _ = np.linalg.svd(directions - directions.mean(axis=0), full_matrices=False)
-    basis = basis[:, sizes > 1e-5 * np.sqrt(len(velocity))][:, :TEST_DIMENSIONS]
+    basis = basis[:, sizes > 1e-5 * np.sqrt(len(velocity))]
     freedom = (len(populations) - 1) * basis.shape[1]
     if freedom == 0:
         return 1.0
