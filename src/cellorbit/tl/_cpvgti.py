@@ -25,7 +25,6 @@ from ._cpvgti_tables import cautions, tables
 if TYPE_CHECKING:
     from anndata import AnnData
 
-MIN_CELLS = 30
 #: Floyd-Warshall is cubic in the populations, and runs several times in each resample.
 MOST_POPULATIONS = 500
 #: Beyond this, the weights of eq. 28 span more than floating point can add up.
@@ -105,7 +104,8 @@ def cpvgti(
 
     ``obs["cpvgti_pseudotime"]``
         In [0, 1] within each connected part, rising from the roots. It is level on a loop that
-        feeds other paths, and goes once round any other loop.
+        feeds other paths, and goes once round any other loop. Only a cell whose state is all zeros
+        has NaN, here and in the other slots.
     ``obs["cpvgti_population"]``, ``obs["cpvgti_path"]``
         The cell's population, and its most likely path.
     ``obsm["cpvgti_paths"]``
@@ -213,10 +213,6 @@ def cpvgti(
 def _check_numbers(
     n_cells: int, n_populations: object, n_neighbors: object, scaling: float, distance_weight: float
 ) -> None:
-    if n_cells < MIN_CELLS:
-        raise ValueError(
-            f"Too few cells: paths need at least {MIN_CELLS}, and there are {n_cells}."
-        )
     most = min(min(n_cells, SKETCH_CELLS) // MIN_POPULATION_CELLS, MOST_POPULATIONS)
     if n_populations != "auto" and not (
         isinstance(n_populations, Integral) and 2 <= int(n_populations) <= most

@@ -20,9 +20,10 @@ def tables(
     fit: Trajectories, groups: pd.Categorical | None, roots: list[str], ends: list[str]
 ) -> dict[str, Any]:
     """The entries of `uns`. `roots` and `ends` are the names that the user gave."""
-    graph, population = fit.graph, fit.cells.population
+    graph, placed = fit.graph, fit.cells.population >= 0
+    population = fit.cells.population[placed]
     ids = np.array([str(number) for number in range(len(graph))], dtype=object)
-    labels = ids if groups is None else _majority(groups, population, ids)
+    labels = ids if groups is None else _majority(groups[placed], population, ids)
     paths = _paths(fit, labels, groups, roots, ends)
     source, target = np.nonzero(graph.linked)
     routes = [path.route for path in fit.paths]
@@ -38,7 +39,7 @@ def tables(
         "populations": pd.DataFrame(
             {
                 "n_cells": np.bincount(population, minlength=len(ids)),
-                "pseudotime": group_means(fit.cells.pseudotime, population, len(ids)),
+                "pseudotime": group_means(fit.cells.pseudotime[placed], population, len(ids)),
                 "label": labels,
                 "part": fit.part,
             },
@@ -145,4 +146,6 @@ def cautions(
             f"The cells fall into {n_parts} disconnected parts. Each has its own pseudotime, which "
             f"cannot be compared with another's."
         )
+    if n_empty := (fit.cells.population < 0).sum():
+        messages.append(f"{n_empty} cells have a state of all zeros, and were given no pseudotime.")
     return messages

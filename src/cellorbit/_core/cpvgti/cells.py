@@ -16,6 +16,8 @@ class Cells:
     #: A projection of the velocity that is the same for all cells. `velocity` has been divided by
     #: the cell's own state, and so depends on the state even after a shuffle; this does not.
     signature: np.ndarray
+    #: False for a cell whose state is all zeros, which cannot be placed.
+    observed: np.ndarray
     #: A mask of the cells of each named root, and of each named end.
     roots: tuple[np.ndarray, ...] = ()
     ends: tuple[np.ndarray, ...] = ()
@@ -30,6 +32,7 @@ class Cells:
             self.state[rows].astype(float),
             self.velocity[rows].astype(float),
             self.signature[rows].astype(float),
+            self.observed[rows],
             tuple(mask[rows] for mask in self.roots),
             tuple(mask[rows] for mask in self.ends),
             None if self.time is None else self.time[rows],

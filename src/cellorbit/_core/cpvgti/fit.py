@@ -29,6 +29,7 @@ N_SPLITS = 4
 class Placement:
     """Where the cells lie on the paths."""
 
+    #: -1 for a cell without a state, which has NaN for all that follows.
     population: np.ndarray
     pseudotime: np.ndarray
     #: Cells x paths, NaN off the path.
@@ -67,7 +68,7 @@ def fit_trajectories(
     cells: Cells, settings: Settings, *, n_populations: int | None, rng: np.random.Generator
 ) -> Trajectories:
     """CPvGTI on cells that `space.embed` has placed; `n_populations=None` chooses their number."""
-    sample = cells.take(sketch(cells.state, [*cells.roots, *cells.ends], rng))
+    sample = cells.take(sketch(cells, rng))
     n_populations = n_populations or automatic_count(len(sample.state))
     mixture = cluster(sample.state, n_populations, rng)
     clusters = mixture.posteriors.argmax(axis=1)
@@ -105,7 +106,7 @@ def fit_trajectories(
         support=support,
         agreement=agreement,
         score=score,
-        cells=place_cells(cells.state, structure),
+        cells=place_cells(cells, structure),
         kernel=kernel,
         mixture_converged=mixture.converged,
         velocity_pvalue=pvalue,
@@ -121,8 +122,9 @@ def _differs(time: np.ndarray, populations: Populations) -> bool:
     return bool(kruskal(*groups).pvalue < EVIDENCE_LEVEL)
 
 
-def place_cells(state: np.ndarray, structure: Structure) -> Placement:
+def place_cells(cells: Cells, structure: Structure) -> Placement:
     """Each cell's population, times and fates, one connected part at a time."""
+    state = cells.state
     n_cells, n_populations = len(state), len(structure.graph)
     is_open = np.array([not path.loop for path in structure.paths])
     require_memory(
@@ -130,8 +132,8 @@ def place_cells(state: np.ndarray, structure: Structure) -> Placement:
         f"Placing {n_cells} cells on {len(is_open)} paths",
         "Run on one lineage or tissue at a time.",
     )
-    population = nearest(state, structure.graph.centers)[0]
-    pseudotime = np.empty(n_cells)
+    population = np.where(cells.observed, nearest(state, structure.graph.centers)[0], -1)
+    pseudotime = np.full(n_cells, np.nan)
     times, fates = np.full((n_cells, len(is_open)), np.nan), np.zeros((n_cells, len(is_open)))
     steps = np.zeros((n_populations, n_populations))
     first = 0

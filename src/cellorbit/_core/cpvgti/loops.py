@@ -10,14 +10,12 @@ from .graph import Graph, shortest_paths
 
 #: Standard deviations by which every half of a ring must flow forward (one-sided p = 0.01).
 LOOP_SCORE = 2.33
-#: The same for a whole ring that a cell-cycle fit has proposed, with its direction (p = 0.05).
-PROPOSED_SCORE = 1.64
 MAX_CANDIDATES = 40
 #: A further loop must keep this share of its length well away from the loops found before.
 NEW_SHARE = 0.2
 #: A population is on a fitted cycle if its cells' mean phase vector is this long.
 PHASE_COHERENCE = 0.5
-MAX_PHASE_STEP = 2 * np.pi / 3
+MAX_PHASE_STEP = 3 * np.pi / 4
 
 
 def circulation(graph: Graph, ring: np.ndarray) -> float:
@@ -35,16 +33,17 @@ def circulation(graph: Graph, ring: np.ndarray) -> float:
     return float((weights @ flow / np.linalg.norm(weights, axis=1)).min() / graph.chance)
 
 
-def find_loops(graph: Graph, phase: np.ndarray | None) -> list[np.ndarray]:
+def find_loops(graph: Graph, velocity: np.ndarray, phase: np.ndarray | None) -> list[np.ndarray]:
     """The populations of each loop, in the direction of the flow.
 
-    `phase` is each population's mean of `exp(iθ)` over a fitted cell cycle, if there is one.
+    `velocity` is each population's mean velocity, and `phase` its mean of `exp(iθ)` on a fitted
+    cell cycle, if there is one.
     """
     rings = [ring for ring in _round_trips(graph) if circulation(graph, ring) > LOOP_SCORE]
     # Of the many rings round one hole, keep the one that carries most cells.
     rings.sort(key=lambda ring: -graph.counts[ring] @ graph.flow[ring, np.roll(ring, -1)])
     if phase is not None:
-        rings += _proposed_ring(graph, phase)
+        rings += _proposed_ring(graph, velocity, phase)
     loops: list[np.ndarray] = []
     for ring in rings:
         if not loops or _is_new(graph, ring, np.concatenate(loops)):
@@ -73,19 +72,27 @@ def _round_trips(graph: Graph) -> list[np.ndarray]:
     return rings
 
 
-def _proposed_ring(graph: Graph, phase: np.ndarray) -> list[np.ndarray]:
-    """The cheapest ring that goes once round a fitted cycle, if the velocity goes with it."""
+def _proposed_ring(graph: Graph, velocity: np.ndarray, phase: np.ndarray) -> list[np.ndarray]:
+    """The cheapest ring that goes once round a fitted cycle, if the velocity turns with it.
+
+    The fit has tested that cycle and knows its direction, so the velocity need only agree in sign.
+    A state without the cycle has no populations of one phase, and so no such ring.
+    """
     angle, cycling = np.angle(phase), np.abs(phase) > PHASE_COHERENCE
     step = difference(angle, angle[:, None])
-    allowed = graph.linked & np.outer(cycling, cycling) & (step > 0) & (step < MAX_PHASE_STEP)
-    weight = np.where(allowed, graph.weight, np.inf)
-    paths = shortest_paths(weight)
-    closed = weight + paths.cost.T
+    allowed = graph.linked & np.outer(cycling, cycling) & (np.abs(step) < MAX_PHASE_STEP)
+    # A ring winds once if just one of its links crosses the angle π, and does so forward.
+    crosses = np.abs(angle - angle[:, None]) > np.pi
+    weight = np.where(allowed, graph.weight * graph.sparsity, np.inf)
+    paths = shortest_paths(np.where(crosses, np.inf, weight))
+    closed = np.where(crosses & (step > 0), weight + paths.cost.T, np.inf)
     if not np.isfinite(closed).any():
         return []
     last, first = np.unravel_index(closed.argmin(), closed.shape)
     ring = np.array(paths.route(int(first), int(last)))
-    return [ring] if graph.flow_score(ring, np.roll(ring, -1)) > PROPOSED_SCORE else []
+    # A velocity that all of the pool shares, which in tissue is most of it, adds nothing here.
+    tangents = graph.centers[np.roll(ring, -1)] - graph.centers[np.roll(ring, 1)]
+    return [ring] if (velocity[ring] * tangents).sum() > 0 else []
 
 
 def _is_new(graph: Graph, ring: np.ndarray, known: np.ndarray) -> bool:

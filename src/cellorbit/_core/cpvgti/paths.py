@@ -8,7 +8,7 @@ import numpy as np
 
 from .geometry import TINY
 from .graph import Graph, ShortestPaths, shortest_paths
-from .tips import Hints, Tips, find_tips
+from .tips import Hints, find_tips
 
 #: What a stretch that is already on a path costs, so that lineages share a trunk and do not run
 #: side by side through it.
@@ -16,7 +16,7 @@ TRUNK_DISCOUNT = 0.3
 #: What leaving an end costs, so that a route to one end does not lead through another.
 END_PENALTY = 1e3
 #: A stem that leads only into a loop is a path of its own if it holds this share of the cells.
-MIN_STEM_SHARE = 0.15
+MIN_STEM_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,21 @@ def select_paths(graph: Graph, loops: list[np.ndarray], hints: Hints) -> list[Pa
     weight[tips.ends] *= END_PENALTY
     shortest = shortest_paths(weight)
 
-    routes = _tree(shortest, _origins(tips.roots[0], loops), tips.ends)
-    if not routes and loops:
-        routes = _stems(graph, shortest, tips, loops)
-    paths = [Path(np.array(route), root_name=_name(hints.roots, tips.roots[0])) for route in routes]
-    if tips.ends:
-        paths = [
-            replace(path, wanted=i < len(hints.ends) or not hints.ends, end_name=name)
-            for i, (path, name) in enumerate(
-                zip(paths, [*hints.ends, *[-1] * len(paths)], strict=False)
-            )
-        ]
-        for root in tips.roots[1:]:
-            paths += _tributary(shortest, _origins(root, loops), paths, _name(hints.roots, root))
+    origins = on_same_loops(tips.roots[0], loops)
+    ends = tips.ends + _entries(graph, shortest, origins, tips.ends, loops)
+    names = [*hints.ends, *[-1] * len(ends)]
+    paths = [
+        Path(
+            np.array(route),
+            wanted=name >= 0 or not hints.ends,
+            root_name=_name(hints.roots, tips.roots[0]),
+            end_name=name,
+        )
+        for route, name in zip(_tree(shortest, origins, ends), names, strict=False)
+    ]
+    for root in tips.roots[1:] if paths else []:
+        wanted = [path for path in paths if path.wanted]
+        paths += _tributary(shortest, on_same_loops(root, loops), wanted, _name(hints.roots, root))
     return [Path(ring, loop=True) for ring in loops] + paths
 
 
@@ -74,9 +76,9 @@ def _name(masks: dict[int, np.ndarray], node: int) -> int:
     return next((name for name, mask in masks.items() if mask[node]), -1)
 
 
-def _origins(root: int, loops: list[np.ndarray]) -> list[int]:
-    """Where a route from this root may start: anywhere on its loop, or on one that touches it."""
-    nodes = {root}
+def on_same_loops(node: int, loops: list[np.ndarray]) -> list[int]:
+    """The population, and those of any loop that it is on or that touches such a loop."""
+    nodes = {node}
     for ring in loops * len(loops):
         if nodes.intersection(ring.tolist()):
             nodes.update(ring.tolist())
@@ -102,12 +104,10 @@ def _tributary(
     shortest: ShortestPaths, origins: list[int], paths: list[Path], name: int
 ) -> list[Path]:
     """The paths from a further root: to where it joins the others, then on to their ends."""
-    onward = {
-        int(node): shortest.cost[node, path.route[-1]] for path in paths for node in path.route
-    }
+    onward: dict[int, float] = {}
     for path in paths:
         for node in path.route.tolist():
-            onward[node] = min(onward[node], shortest.cost[node, path.route[-1]])
+            onward[node] = min(onward.get(node, np.inf), shortest.cost[node, path.route[-1]])
     reach = shortest.cost[origins]
     join = min(onward, key=lambda node: reach[:, node].min() + TRUNK_DISCOUNT * onward[node])
     stem = shortest.route(origins[reach[:, join].argmin()], join)
@@ -120,15 +120,24 @@ def _tributary(
     return list(joined.values())
 
 
-def _stems(
-    graph: Graph, shortest: ShortestPaths, tips: Tips, loops: list[np.ndarray]
-) -> list[list[int]]:
-    """Routes from the roots into loops that nothing leaves."""
-    on_loop = np.concatenate(loops)
-    routes = []
-    for root in tips.roots:
-        route = shortest.route(root, on_loop[shortest.cost[root, on_loop].argmin()])
-        own = graph.distance[:, route].min(axis=1) < graph.distance[:, on_loop].min(axis=1)
+def _entries(
+    graph: Graph,
+    shortest: ShortestPaths,
+    origins: list[int],
+    ends: list[int],
+    loops: list[np.ndarray],
+) -> list[int]:
+    """Where lineages run into loops that nothing leaves."""
+    entries: list[int] = []
+    for ring in loops:
+        laid = origins + [n for route in _tree(shortest, origins, ends + entries) for n in route]
+        joined = np.array(on_same_loops(int(ring[0]), loops))
+        if np.isin(joined, laid).any():
+            continue
+        entry = int(joined[shortest.cost[np.ix_(origins, joined)].min(axis=0).argmin()])
+        stem = _tree(shortest, origins, [*ends, *entries, entry])[-1]
+        others = np.r_[laid, np.concatenate(loops)] if ends else np.concatenate(loops)
+        own = graph.distance[:, stem].min(axis=1) < graph.distance[:, others].min(axis=1)
         if graph.counts[own].sum() >= MIN_STEM_SHARE * graph.counts.sum():
-            routes.append(route)
-    return routes
+            entries.append(entry)
+    return entries

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from ..circular import TAU, wrap
 from .geometry import BLOCK_CELLS, TINY, squared_distances, unit
 from .graph import Graph
-from .paths import Path
+from .paths import Path, on_same_loops
 
 #: The width of the blend between populations, as a share of the step from one to the next.
 BLEND = 1.0
@@ -96,7 +96,8 @@ def _rescaled(time: np.ndarray) -> np.ndarray:
 def _overall(times: np.ndarray, paths: list[Path], curves: list[Curve]) -> np.ndarray:
     """One clock for all paths, which agree where they meet. It stands still on a feeding loop."""
     clock: dict[int, float] = {}
-    ring_nodes = {int(node) for path in paths if path.loop for node in path.route}
+    rings = [path.route for path in paths if path.loop]
+    ring_nodes = {int(node) for ring in rings for node in ring}
     shifted = np.full_like(times, np.nan)
     for column in [i for i, path in enumerate(paths) if not path.loop]:
         route, own = paths[column].route.tolist(), curves[column].times
@@ -107,8 +108,8 @@ def _overall(times: np.ndarray, paths: list[Path], curves: list[Curve]) -> np.nd
 
     on_lineage = np.isfinite(shifted).any(axis=1)
     passed = {int(node) for path in paths if not path.loop for node in path.route[:-1]}
-    feeds = bool(passed & ring_nodes)
     for column in [i for i, path in enumerate(paths) if path.loop]:
+        feeds = passed.intersection(on_same_loops(int(paths[column].route[0]), rings))
         met = [clock[node] for node in paths[column].route.tolist() if node in clock]
         cells = np.isfinite(times[:, column]) & ~on_lineage
         shifted[cells, column] = min(met, default=0.0) + (0 if feeds else times[cells, column])

@@ -11,6 +11,7 @@ from ..lowrank import PrincipalAxes, column_moments, principal_axes
 from .cells import Cells
 from .geometry import nearest
 
+MIN_CELLS = 30
 N_DIMENSIONS = 20
 SIGNATURE_DIMENSIONS = 5
 #: The axes are fitted on at most this many cells, and on fewer if there are very many genes.
@@ -31,18 +32,28 @@ def embed(
 ) -> Cells:
     """Principal components of `log1p(factors * state)`, and the velocity of `genes` in them.
 
-    `order` lists the cells in a way that does not depend on how the object is sorted, so that
-    neither does the sample that the axes are fitted on. Reads the state twice, the velocity once.
+    The axes are fitted on the first cells of `order`, a shuffle that does not depend on how the
+    object is sorted. Reads the state twice and the velocity once.
     """
     n_cells, n_genes = state.shape
     logged = state.logged(factors)
     size = min(n_cells, AXES_CELLS, max(AXES_ENTRIES // n_genes, 1000))
-    axes = _axes(logged.take(np.sort(order[rng.choice(n_cells, size, replace=False)])), rng)
+    sample = logged.take(np.sort(order[:size]))
+    axes = _axes(sample[_observed(sample)], rng)
     project = partial(_project, axes=axes, genes=np.flatnonzero(genes))
     return Cells(*logged.scan(project, velocity.select(genes))[0])
 
 
+def _observed(block: Block) -> np.ndarray:
+    return block @ np.ones(block.shape[1], dtype=np.float32) > 0
+
+
 def _axes(sample: Block, rng: np.random.Generator) -> PrincipalAxes:
+    if sample.shape[0] < MIN_CELLS:
+        raise ValueError(
+            f"Too few cells: paths need at least {MIN_CELLS}, and {sample.shape[0]} have a state "
+            f"that is not all zeros."
+        )
     mean, sd = column_moments(sample)
     if not sd.any():
         raise ValueError("All cells have the same state, so there is no trajectory.")
@@ -62,26 +73,27 @@ def _project(
     arrows = (dense(velocity) * slope) @ axes.loadings[genes]
     typical_slope = np.exp(-axes.mean[genes, None])
     signature = velocity @ (typical_slope * axes.loadings[genes, :SIGNATURE_DIMENSIONS])
-    return (axes.transform(logged), arrows, signature), ()
+    return (axes.transform(logged), arrows, signature, _observed(logged)), ()
 
 
-def sketch(state: np.ndarray, keep: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+def sketch(cells: Cells, rng: np.random.Generator) -> np.ndarray:
     """At most about `SKETCH_CELLS` cells that cover the space evenly, so that rare states stay.
 
     They come sorted along the first axis, which makes all later draws independent of the order of
-    the rows. Each mask in `keep` gets cells in the sketch, however few it has.
+    the rows. Each named root and end gets cells in the sketch, however few it has.
     """
-    order = np.argsort(state[:, 0], kind="stable")
+    order = np.argsort(cells.state[:, 0], kind="stable")
+    order = order[cells.observed[order]]
     n_cells = len(order)
     if n_cells <= SKETCH_CELLS:
         return order
-    state = state[order]
+    state = cells.state[order]
     anchors = state[rng.choice(n_cells, SKETCH_ANCHORS, replace=False)]
     # A second set of anchors goes where the first, which follows the density, left cells far away.
     remote = nearest(state, anchors)[1].astype(float) ** 2 + 1e-12
     far = rng.choice(n_cells, SKETCH_ANCHORS, replace=False, p=remote / remote.sum())
     region = nearest(state, np.vstack([anchors, state[far]]))[0]
-    for mask in keep:
+    for mask in (*cells.roots, *cells.ends):
         if mask.sum() < n_cells / SKETCH_ANCHORS:
             region[mask[order]] = region.max() + 1
     # Regions take turns to give a cell, so a small one gives all that it has.

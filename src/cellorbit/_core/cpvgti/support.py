@@ -61,12 +61,13 @@ def _directed(structure: Structure) -> list[Path]:
     for part in structure.parts:
         wanted = [path for path in part.paths if path.wanted]
         links = np.unique(np.hstack([path.steps for path in wanted]), axis=1)
-        if part.graph.flow_score(*links) > DIRECTION_SCORE:
-            paths += [
-                replace(path, route=part.nodes[path.route])
-                for path in wanted
-                if part.graph.flow_score(*path.steps) > DIRECTION_SCORE
-            ]
+        whole = part.graph.flow_score(*links)
+        paths += [
+            replace(path, route=part.nodes[path.route])
+            for path in wanted
+            # A loop has had its direction tested already.
+            if path.loop or min(whole, part.graph.flow_score(*path.steps)) > DIRECTION_SCORE
+        ]
     return paths
 
 

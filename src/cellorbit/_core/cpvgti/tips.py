@@ -53,10 +53,10 @@ class Tips:
 def find_tips(graph: Graph, loops: list[np.ndarray], hints: Hints) -> Tips:
     """The roots and ends of one connected part."""
     land = Landscape(graph, loops, hints.direction)
-    roots = list(dict.fromkeys(_best_root(land, mask) for mask in hints.roots.values()))
+    roots = list(dict.fromkeys(_best_root(land, mask, named=True) for mask in hints.roots.values()))
     if not roots:
         allowed = _away_from(land, hints.ends)
-        roots = _with_further_roots(land, _best_root(land, allowed), allowed)
+        roots = _with_further_roots(land, _best_root(land, allowed, named=False), allowed)
     depth = land.depth[roots].min(axis=0)
     named = [int(np.where(mask, depth, -1).argmax()) for mask in hints.ends.values()]
     ends = _ends(land, roots, named)
@@ -83,13 +83,15 @@ def _away_from(land: Landscape, ends: dict[int, np.ndarray]) -> np.ndarray:
     return distance >= distance.max() / 2
 
 
-def _best_root(land: Landscape, allowed: np.ndarray) -> int:
+def _best_root(land: Landscape, allowed: np.ndarray, *, named: bool) -> int:
     """The population that the flow leads away from best; a loop or a tip, if nearly as good."""
     agreement = np.where(allowed, land.agreement, -np.inf)
     best = agreement.max()
     good = agreement >= best - (1 - ROOT_SLACK) * abs(best)
     tips = land.mask(_peaks(land, land.depth.mean(axis=1)))
-    choice = next(mask for mask in (good & tips, good & land.on_loop, good) if mask.any())
+    # A named type starts at its own tip even against the flow, or the rest of it would be a fate.
+    choices = (good & tips, good & land.on_loop, allowed & tips & named, good)
+    choice = next(mask for mask in choices if mask.any())
     return int(np.where(choice, agreement, -np.inf).argmax())
 
 
