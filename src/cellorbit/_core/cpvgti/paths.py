@@ -15,8 +15,10 @@ from .tips import Hints, find_tips
 TRUNK_DISCOUNT = 0.3
 #: What leaving an end costs, so that a route to one end does not lead through another.
 END_PENALTY = 1e3
-#: A stem that leads only into a loop is a path of its own if it holds this share of the cells.
+#: A stem that leads only into a loop is a path of its own if it holds this share of the cells,
+#: and starts this many spreads of the data away.
 MIN_STEM_SHARE = 0.1
+MIN_STEM_SPREADS = 0.6
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ def _entries(
         stem = _tree(shortest, origins, [*ends, *entries, entry])[-1]
         others = np.r_[laid, np.concatenate(loops)] if ends else np.concatenate(loops)
         own = graph.distance[:, stem].min(axis=1) < graph.distance[:, others].min(axis=1)
-        if graph.counts[own].sum() >= MIN_STEM_SHARE * graph.counts.sum():
+        is_long = graph.distance[stem[0], joined].min() > MIN_STEM_SPREADS * graph.spread
+        if is_long and graph.counts[own].sum() >= MIN_STEM_SHARE * graph.counts.sum():
             entries.append(entry)
     return entries

@@ -92,7 +92,10 @@ def _best_root(land: Landscape, allowed: np.ndarray, *, named: bool) -> int:
     # A named type starts at its own tip even against the flow, or the rest of it would be a fate.
     choices = (good & tips, good & land.on_loop, allowed & tips & named, good)
     choice = next(mask for mask in choices if mask.any())
-    return int(np.where(choice, agreement, -np.inf).argmax())
+    root = int(np.where(choice, agreement, -np.inf).argmax())
+    # A population just beside a loop is part of its thickness, and no source that feeds it.
+    gap = np.where(allowed & land.on_loop, land.graph.distance[root], np.inf)
+    return int(gap.argmin()) if gap.min() < _length(land.graph, PROMINENCE) else root
 
 
 def _with_further_roots(land: Landscape, root: int, allowed: np.ndarray) -> list[int]:
