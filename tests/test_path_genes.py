@@ -82,12 +82,15 @@ def test_flat_genes_are_not_called_even_if_rare_and_cells_are_uneven(loop, rate)
     assert (stats.false_discovery_control(pvalues) < 0.05).sum() <= 1
 
 
-def test_no_trend_is_invented_where_there_are_no_cells():
+@pytest.mark.parametrize("loop", [False, True])
+def test_no_trend_is_invented_where_there_are_no_cells(loop):
     rng = np.random.default_rng(4)
     time = np.r_[rng.uniform(0.1, 0.3, 200), rng.uniform(0.8, 0.9, 200)]
-    known = np.isfinite(smooth(binned(time, time)).mean[:, 0])
+    known = np.isfinite(smooth(binned(time, time, loop)).mean[:, 0])
     assert known[[7, 17, 50]].all()
-    assert not known[[0, 4, 33, 57, 60]].any()
+    assert not known[19:48].any()
+    # Only on a loop is the short stretch round 0 a gap between cells.
+    assert known[[0, 4, 57, 60]].tolist() == [loop] * 4
 
 
 @pytest.fixture

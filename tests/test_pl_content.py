@@ -124,6 +124,13 @@ def test_heatmap_rows_are_named_rightly_and_sorted_by_peak(adata):
     assert not any(label.get_parse_math() for label in ax.get_yticklabels())
 
 
+def test_heatmaps_are_not_filled_up_with_noise(adata):
+    names = [label.get_text() for label in co.pl.cycle_heatmap(adata).get_yticklabels()]
+    assert set(PEAKS) <= set(names)
+    assert len(names) <= 6
+    assert len(co.pl.path_heatmap(adata, paths="ring").get_yticklabels()) <= 4
+
+
 def test_a_short_heatmap_names_fewer_rows(adata):
     figure, ax = plt.subplots(figsize=(3.4, 1.5), layout="constrained")
     co.pl.cycle_heatmap(adata, genes=adata.var_names, ax=ax)

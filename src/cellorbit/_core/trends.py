@@ -25,8 +25,8 @@ MIN_CELLS = 5
 MAX_DF = 12.0
 #: Plain cross-validation undersmooths now and then; this is Kim and Gu's customary correction.
 DF_COST = 1.4
-#: No trend is reported at more than this many steps from the nearest cell.
-REACH = 6
+#: The longest stretch without cells, in steps, that a trend is carried across.
+MAX_GAP = 15
 #: The number of smoothest shapes that the test looks along.
 TEST_DF = 4
 LEVEL = 0.95
@@ -183,11 +183,11 @@ def smooth(bins: Bins, max_df: float = MAX_DF) -> Trend:
 
 
 def _covered(bins: Bins) -> np.ndarray:
+    """The nodes that have cells, or lie in a short gap between two that do."""
     nodes, occupied = np.arange(len(bins.count)), np.flatnonzero(bins.count)
-    steps = np.abs(nodes[:, None] - occupied)
-    if bins.loop:
-        return np.minimum(steps, N_STEPS - steps).min(axis=1) <= REACH
-    return (steps.min(axis=1) <= REACH) & (occupied[0] <= nodes) & (nodes <= occupied[-1])
+    beyond = (occupied[-1] - N_STEPS, occupied[0] + N_STEPS) if bins.loop else (-np.inf, np.inf)
+    occupied = np.r_[beyond[0], occupied, beyond[1]]
+    return (bins.count > 0) | (np.diff(occupied)[np.searchsorted(occupied, nodes) - 1] <= MAX_GAP)
 
 
 def trend_pvalues(bins: Bins) -> np.ndarray:

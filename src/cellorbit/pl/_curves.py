@@ -23,6 +23,11 @@ ROW = 1.15
 MAX_BANDS = 10
 
 
+def n_to_show(qval: np.ndarray, least: int) -> int:
+    """How many genes have a trend. Scaled to its own range, noise would look like one too."""
+    return max(int((qval < 0.05).sum()), least)
+
+
 def spread_by_peak(peaks: np.ndarray, n: int, n_sectors: int) -> np.ndarray:
     """Which `n` of some genes, best first, to show: in turn the best left in each stretch of time.
 

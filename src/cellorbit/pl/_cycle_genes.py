@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from matplotlib.axes import Axes
 
-from .. import get
+from .. import _log, get
+from .._adata.columns import listing
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import Expression, reread_expression
 from .._core.blocks import Rows, dense
 from .._core.circular import TAU
 from .._core.trends import GRID, Trend, bin_rows, score_genes, smooth
 from ..get._paths import Names, as_list, read_genes
-from ._colors import Groups, Palette, read_groups
+from ._colors import MAX_ENTRIES, Groups, Palette, read_groups
 from ._curves import (
     add_legend,
     add_scale,
     draw_curve,
     draw_heatmap,
     heatmap_height,
+    n_to_show,
     spread_by_peak,
 )
 from ._cycle import Cycle
@@ -75,14 +77,22 @@ def cycle_genes(
     cycle = Cycle.read(adata, key)
     expression = reread_expression(adata, cycle.record["params"])
     if genes is None:
-        genes = _top_genes(adata, key, cycle, expression, 4 if ax is None else np.size(ax))  # type: ignore[arg-type]
+        n_genes = 4 if ax is None else np.size(ax)  # type: ignore[arg-type]
+        genes = _top_genes(adata, key, cycle, expression, n_genes, n_genes)
     genes = as_list(genes)
     values = read_genes(adata, expression, genes)
     if color is None:
         groups = Groups(np.zeros(adata.n_obs, dtype=int), ["all"], np.array([[0.3, 0.5, 0.7, 1]]))
     else:
         groups = read_groups(adata, color, palette)
+        if len(groups.names) > MAX_ENTRIES:
+            raise ValueError(
+                f"adata.obs[{color!r}] has {len(groups.names)} different values, too many for a "
+                f"curve each. Cut it into groups first."
+            )
     trends = _trends(Rows(values), cycle, groups.codes)
+    if short := [name for code, name in enumerate(groups.names) if code not in trends]:
+        _log.warning(f"These groups have too few cycling cells for a curve: {listing(short)}.")
     groups = groups.only(list(trends))
     cells = shuffled(np.flatnonzero(np.isfinite(cycle.angle) & groups.known), MAX_DOTS)
     x, shown = cycle.angle[cells] * cycle.period / TAU, dense(values[cells])
@@ -125,7 +135,7 @@ def cycle_heatmap(
     genes
         Names of genes; by default strongly rhythmic ones from all round the cycle.
     n_genes
-        How many to choose, if `genes` is not given.
+        The most to choose, if `genes` is not given.
     palette
         A colour map or its name.
     key
@@ -168,7 +178,9 @@ def _trends(values: Rows, cycle: Cycle, codes: np.ndarray) -> Mapping[int, Trend
     return trends
 
 
-def _top_genes(adata: AnnData, key: str, cycle: Cycle, expression: Expression, n: int) -> list[str]:
+def _top_genes(
+    adata: AnnData, key: str, cycle: Cycle, expression: Expression, n: int, least: int = 1
+) -> list[str]:
     """Rhythmic genes with peaks all round the cycle, in the order of those."""
     if n < 1:
         raise ValueError(f"`n_genes` must be at least 1, not {n}.")
@@ -181,6 +193,6 @@ def _top_genes(adata: AnnData, key: str, cycle: Cycle, expression: Expression, n
         order = np.argsort(-scores.r2[0], kind="stable")
         names, qval = adata.var_names[order], scores.qval[0, order]
         peaks = np.nan_to_num(scores.peak[0, order])
-    pool = max(n, min((qval < 0.05).sum(), 2 * n + 30))
+    pool = min(n_to_show(qval, least), 2 * n + 30)
     chosen = spread_by_peak(peaks[:pool], n, 8)
     return list(names[chosen[np.argsort(peaks[chosen])]])

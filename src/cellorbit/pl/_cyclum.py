@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 #: Radii, from the middle out.
 RESTING, NAMES, ARCS, CELLS, BASELINE, TALLEST = 0.2, 0.53, 0.73, (0.8, 0.97), 1.0, 1.45
-#: The densities' kernel, in degrees.
-BANDWIDTH = 10
+#: The densities' kernel is this many degrees over the fifth root of the cells in an average group.
+BANDWIDTH = 35
 
 
 def cyclum(
@@ -98,7 +98,7 @@ def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring) -> Canvas:
     ):
         radius = BASELINE + (TALLEST - BASELINE) * height[np.arange(361) % 360]
         outlines.append(on_dial(angles, radius))
-        shade = min(0.3, 1.5 / len(coloring.names))
+        shade = min(0.25, 0.6 / len(coloring.names))
         ax.fill(*np.vstack([outlines[-1], baseline[::-1]]).T, color=color, alpha=shade, lw=0)
         # Where a group has no cells, its line would only paint over the others'.
         line = np.where((radius > BASELINE + 0.004)[:, None], outlines[-1], np.nan)
@@ -126,7 +126,8 @@ def _densities(angle: np.ndarray, groups: Groups) -> np.ndarray:
     counts = np.zeros((len(groups.names), 360))
     np.add.at(counts, (groups.codes[cells], np.degrees(angle[cells]).astype(int) % 360), 1)
     sizes = np.bincount(groups.codes[groups.known], minlength=len(counts))
-    density = gaussian_filter1d(counts / sizes[:, None], BANDWIDTH, mode="wrap")
+    width = BANDWIDTH / max(cells.sum() / max(counts.any(axis=1).sum(), 1), 1) ** 0.2
+    density = gaussian_filter1d(counts / sizes[:, None], width, mode="wrap")
     return density / (density.max(initial=0) or 1)
 
 

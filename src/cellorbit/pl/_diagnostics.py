@@ -114,7 +114,7 @@ def remove_cycle(
     for panel, (when, xy) in zip(panels.axes, maps.items(), strict=False):
         canvas = draw_map(panel, xy, coloring, most=cells_per_panel(adata.n_obs, 2))
         share = record["report"].loc["expression", when.lower()]
-        set_title(panel, f"PCA {when.lower()}: {share:.1%} cycle")
+        set_title(panel, f"PCA {when.lower()}\n{share:.1%} cycle")
         if when == "After":
             canvas.key = outside(panels, coloring.key(panel))
         canvas.arrange()

@@ -73,7 +73,7 @@ class Entries:
         self.ax, self.handles = ax, list(handles)
         self.names = [fill(name, LONGEST_LINE) for name in names]
         self.widths = SLACK * np.array([text_width(name) for name in self.names])
-        self.heights = np.array([ROW * (1 + name.count("\n")) for name in self.names])
+        self.heights = np.array([ROW + 1.5 * name.count("\n") for name in self.names])
         self.legend: Legend | None = None
         self.style: tuple[str, float, int] | None = None
 
@@ -180,7 +180,8 @@ class ColorBar:
         self.bar = ax.figure.colorbar(scale, cax=self.inset.ax)
         self.bar.outline.set_visible(False)
         low, high = scale.get_clim()
-        ticks = [tick for tick in MaxNLocator(2).tick_values(low, high) if low <= tick <= high]
+        steps = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(low, high)
+        ticks = [tick for tick in steps if low <= tick <= high]
         ticks = ticks if len(ticks) > 1 else [low, high]
         labels = [f"{tick:.3g}".replace("-", "−") for tick in ticks]
         self.bar.set_ticks(ticks, labels=labels)

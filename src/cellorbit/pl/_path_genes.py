@@ -23,6 +23,7 @@ from ._curves import (
     draw_curve,
     draw_heatmap,
     heatmap_height,
+    n_to_show,
     spread_by_peak,
 )
 from ._figure import AxesLike, Panels, set_title, shuffled
@@ -125,7 +126,7 @@ def path_heatmap(
         Names of genes. By default each path shows a few genes that set it apart, and those that
         change most clearly in each stretch of it.
     n_genes
-        How many to choose for each path, if `genes` is not given.
+        The most to choose for each path, if `genes` is not given.
     paths
         Paths, by ID, by label or by the cell type that they end in; by default all.
     layer
@@ -208,6 +209,6 @@ def _cascade(scores: pd.DataFrame, n: int) -> list[str]:
     scores = scores.drop_duplicates("gene")
     markers = scores[scores["specificity"] > 0].iloc[: n // 4]
     rest = scores.drop(markers.index).nlargest(8 * n, "r2")
-    rest = rest.iloc[: max(n, (rest["qval"] < 0.05).sum())]
+    rest = rest.iloc[: n_to_show(rest["qval"].to_numpy(), 1)]
     chosen = spread_by_peak(rest["peak"].to_numpy(), n - len(markers), 8)
     return [*markers["gene"], *rest["gene"].iloc[chosen]]
