@@ -124,6 +124,14 @@ def test_lanes_that_part_and_meet_again_are_no_loop():
     assert not result(adata)["paths"]["loop"].any()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lineage_that_curls_back_is_no_loop(seed):
+    stem, bend = segment((-1.5, -1), (0, -1)), arc((0, 0), -0.25, 0.25)
+    adata = drawn(stem, bend, segment((0, 1), (-1.5, 1)), seed=seed)
+    co.tl.cpvgti(adata, groupby="piece", n_neighbors=40)
+    assert list(result(adata)["paths"]["label"]) == ["0 → 2"]
+
+
 def test_a_lineage_can_end_in_a_loop():
     adata = drawn(segment((-4, 0), (-1, 0), 250), arc((0, 0), 0, 1))
     co.tl.cpvgti(adata, groupby="piece")

@@ -81,6 +81,14 @@ def test_a_map_is_refitted_when_its_figure_shrinks(adata, plot):
     assert across == pytest.approx(up)
 
 
+def test_thirty_long_names_still_fit_one_column(adata):
+    names = [f"CD{i}-positive, alpha-beta memory T cell of lung" for i in range(30)]
+    adata.obs["group"] = pd.Categorical.from_codes(np.arange(N) % 30, names)
+    with mpl.rc_context(ONE_COLUMN):
+        texts = assert_legible(co.pl.cpvgti(adata, color="group").figure)
+    assert set(names) <= {text.replace("\n", " ") for text in texts}
+
+
 def test_the_users_own_limits_and_legend_are_kept(adata):
     ax = co.pl.cpvgti(adata, color="group")
     ax.set(xlim=(0, 1), ylim=(0, 1))

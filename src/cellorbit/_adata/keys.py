@@ -48,6 +48,8 @@ class RemovalKeys(_Keys):
     pca = _Slot("X_pca_{}")
     state = _Slot("Ms_{}")
     velocity = _Slot("velocity_{}")
+    velocity_genes = _Slot("velocity_{}_genes")
+    before = _Slot("X_before_{}")
 
 
 class CpvgtiKeys(_Keys):

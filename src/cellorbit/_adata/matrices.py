@@ -148,9 +148,11 @@ class Expression:
     params: dict[str, Any]
 
     @property
-    def is_scaled(self) -> bool:
-        """Whether the genes were centred or scaled before we got them."""
-        return bool(self.survey.floor.min() < 0)
+    def scale(self) -> str:
+        """What the values are, in words."""
+        if self.params["input_scale"] == "linear":
+            return f"log1p of expression normalised to {self.params['target_size']:.6g} a cell"
+        return "the input's own " + ("scaled values" if self.survey.floor.min() < 0 else "logs")
 
 
 def read_expression(

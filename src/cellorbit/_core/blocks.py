@@ -57,7 +57,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 
-def _prepare(raw: Any, factors: np.ndarray | None, columns: np.ndarray | None) -> Block:
+def _prepare(raw: Any, factors: np.ndarray | None, columns: np.ndarray | None, log: bool) -> Block:
     if sparse.issparse(raw):
         block = sparse.csr_matrix(raw if columns is None else raw[:, columns], dtype=np.float32)
     else:
@@ -66,7 +66,7 @@ def _prepare(raw: Any, factors: np.ndarray | None, columns: np.ndarray | None) -
     if factors is None:
         return block
     scaled = entries(block) * per_entry(block, factors)
-    return with_entries(block, np.log1p(scaled, out=scaled))
+    return with_entries(block, np.log1p(scaled, out=scaled) if log else scaled)
 
 
 def _keep(block: Block, mask: np.ndarray) -> Block:
@@ -86,8 +86,9 @@ class Rows:
     source: Any
     #: The columns to read, in this order; `None` for all.
     columns: np.ndarray | None = None
-    #: If given, row `i` is read as `log1p(factors[i] * row)`.
+    #: If given, row `i` is read as `factors[i] * row`, or as the `log1p` of that.
     factors: np.ndarray | None = None
+    log: bool = False
     #: Wraps the iteration over blocks, to show progress.
     track: Callable[[Sequence[Any]], Iterable[Any]] = iter
 
@@ -127,7 +128,11 @@ class Rows:
     def logged(self, factors: np.ndarray | None = None) -> Rows:
         """The `log1p` of the rows, each first multiplied by its factor."""
         factors = np.ones(self.shape[0]) if factors is None else factors
-        return replace(self, factors=factors.astype(np.float32))
+        return replace(self, factors=factors.astype(np.float32), log=True)
+
+    def scaled(self, factors: np.ndarray) -> Rows:
+        """The rows, each multiplied by its factor."""
+        return replace(self, factors=factors.astype(np.float32), log=False)
 
     def map(self, func: Callable[..., Any], *aligned: Any) -> Iterator[Any]:
         """The function's result for each block, in order."""
@@ -170,7 +175,7 @@ class Rows:
         if self.in_memory:
             everyone = len(cells) == self.shape[0]
             factors = None if self.factors is None else self.factors[cells]
-            return _prepare(self.source if everyone else self.source[cells], factors, self.columns)
+            return _prepare(self.source if everyone else self.source[cells], factors, self.columns, self.log)
         mask = np.zeros(self.shape[0], dtype=bool)
         mask[cells] = True
         return self.stack(_keep, mask)
@@ -215,7 +220,7 @@ class Rows:
     def _read(self, start: int, stop: int) -> Block:
         whole = self.in_memory and stop - start == self.shape[0]
         raw = self.source if whole else self.source[start:stop]
-        return _prepare(raw, self._factors(start, stop), self.columns)
+        return _prepare(raw, self._factors(start, stop), self.columns, self.log)
 
     def _factors(self, start: int, stop: int) -> np.ndarray | None:
         return None if self.factors is None else self.factors[start:stop]
@@ -238,7 +243,18 @@ class Rows:
         if not self.is_dask:
             return [delayed(partial(self._read, a, b), pure=False)() for a, b in bounds]
         chunks = self.source.rechunk((tuple(b - a for a, b in bounds), -1)).to_delayed()[:, 0]
-        prepare = delayed(partial(_prepare, columns=self.columns), pure=False)
+        prepare = delayed(partial(_prepare, columns=self.columns, log=self.log), pure=False)
         return [
             prepare(chunk, self._factors(*at)) for chunk, at in zip(chunks, bounds, strict=True)
         ]
+
+
+def spread_out(cells: np.ndarray, most: int, *keys: np.ndarray) -> np.ndarray:
+    """At most so many of the cells, evenly spaced in the order of the keys (last key first).
+
+    Unlike a random draw, this takes the same cells however the input is ordered.
+    """
+    if len(cells) <= most:
+        return cells
+    order = cells[np.lexsort([key[cells] for key in keys])]
+    return np.sort(order[np.linspace(0, len(cells) - 1, most).round().astype(int)])

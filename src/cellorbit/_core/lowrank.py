@@ -53,6 +53,11 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
     return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=values != 0)
 
 
+def noise_edge(n_cells: int, n_genes: int) -> float:
+    """The largest variance that a PCA finds in independent genes of variance 1."""
+    return (1 + (n_genes / n_cells) ** 0.5) ** 2
+
+
 def principal_axes(
     block: Block,
     n_components: int,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 #: Where G1, S and G2M begin, as shares of the cycle.
-STAGE_STARTS = (0.0, 0.42, 0.72)
+STAGE_STARTS = (0.0, 0.42, 0.75)
 #: Gamma shape of the noise on top of Poisson sampling.
 NOISE_SHAPE = 8.0
 BLOCK_CELLS = 2000

@@ -20,6 +20,8 @@ from ._legends import SLACK, Key, Room, font_steps
 
 #: A key's font is made smaller until the data keeps this share of the size it could have alone.
 KEEP = 0.72
+#: It goes below the smallest font, by these factors, only if the data would keep less than `LEAST`.
+LEAST, LAST_RESORT = 0.3, np.array([0.9, 0.8, 0.7, 0.6])
 MARGIN = 0.04
 
 
@@ -119,7 +121,7 @@ class Canvas(Artist):
             return (self._free(size, room) / span).min() / (size / span).min()
 
         best = Room("top" if self.chart else "right", 0.3 * size.min(), SMALLEST_FONT)
-        for font in self._fonts:
+        for font in (*self._fonts, *(self._fonts[-1] * LAST_RESORT)):
             rooms = [room for room in key.options(size, font) if (room.side == "top") == self.chart]
             # One column at the right is the easiest to read, so it wins a near tie.
             best = max(
@@ -127,7 +129,7 @@ class Canvas(Artist):
                 key=lambda room: kept(room) + 0.05 * (room.side == "right") - 1e-4 * room.depth,
                 default=best,
             )
-            if rooms and kept(best) >= KEEP:
+            if rooms and kept(best) >= (KEEP if font > self._fonts[-1] else LEAST):
                 break
         return best
 

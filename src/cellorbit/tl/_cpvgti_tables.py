@@ -14,6 +14,7 @@ from .._core.cpvgti.geometry import group_means
 from .._core.cpvgti.support import DIRECTION_SCORE
 
 LOW_SUPPORT = 0.5
+MOST_LOOPS = 2
 
 
 def tables(
@@ -140,6 +141,11 @@ def cautions(
         messages.append(
             f"Most resamples do not find {listing(paths['label'][weak])}, or not the direction: "
             f"see `support`."
+        )
+    if (n_loops := paths["loop"].sum()) > MOST_LOOPS:
+        messages.append(
+            f"There are {n_loops} loops, as when cells keep dividing while they differentiate. To "
+            f"see their lineages, run `co.tl.remove_cycle` and use its velocity as `vkey`."
         )
     if (n_parts := fit.part.max() + 1) > 1:
         messages.append(

@@ -108,7 +108,8 @@ def cyclum(
     `uns["cyclum"]`
         `params`, `has_cycle`, `pvalue`, the tables `dimensions` and `phases`, and the `model`.
     """
-    from .._core.cyclum.fit import Problem, fit_cyclum
+    from .._core.cyclum.fit import fit_cyclum
+    from .._core.cyclum.sketch import Problem
     from .._core.device import resolve_device
 
     keys = CyclumKeys(key_added)

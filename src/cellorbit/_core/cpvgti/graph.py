@@ -14,6 +14,8 @@ from .populations import Populations
 #: A gap parts the data if it is this wide, both against their spread and against the populations.
 GAP_SPREADS = 1.0
 GAP_RADII = 3.0
+#: A narrower gap is bridged only where nothing else connects its sides.
+LINK_SPREADS = 0.7
 #: Fewer cells than this, or than this share, are outliers: not a part, nor a branch of their own.
 MIN_CELLS = 8
 MIN_SHARE = 0.003
@@ -66,6 +68,16 @@ class Graph:
         total = self.flow[source, target] @ length
         return float(total / (self.chance * np.linalg.norm(length) + TINY))
 
+    def without_leaps(self, loops: list[np.ndarray]) -> Graph:
+        """The graph without links across empty space, unless they hold it or a loop together.
+
+        An end can be a neighbour of its own root, and would otherwise seem to be early.
+        """
+        keep = (self.distance < self.widest_gap) | _spanning_tree(self.distance)
+        for ring in loops:
+            keep[ring, np.roll(ring, -1)] = keep[np.roll(ring, -1), ring] = True
+        return replace(self, linked=self.linked & keep, weight=np.where(keep, self.weight, np.inf))
+
     def reversed(self) -> Graph:
         """The graph with time running backward."""
         return replace(self, cosine=self.cosine.T, weight=self.weight.T, flow=self.flow.T)
@@ -78,7 +90,12 @@ class Graph:
     @property
     def radius(self) -> float:
         """The radius of a typical cell's population: the scale of the noise."""
-        return float(np.median(np.repeat(self.radii, self.counts)))
+        return _radius(self.radii, self.counts)
+
+    @property
+    def widest_gap(self) -> float:
+        """The length from which a link crosses empty space."""
+        return max(LINK_SPREADS * self.spread, GAP_RADII * self.radius)
 
     @property
     def sparsity(self) -> np.ndarray:
@@ -142,15 +159,15 @@ def build_graph(
     cosine, raw = (_cosines(centers, velocity, distance) for velocity in (smoothed, observed))
     flow = (raw - raw.T) / 2
 
-    tree = csgraph.minimum_spanning_tree(_sparse(distance)).toarray() > 0
+    tree = _spanning_tree(distance)
     # A fast transition leaves a gap too, but the velocity points across it.
-    gaps = (tree | tree.T) * distance * np.maximum(1 - np.abs(flow), TINY)
-    parts = _parts(populations, gaps, np.arange(len(centers)))
+    gaps = distance * np.maximum(1 - np.abs(flow), TINY)
+    parts = _parts(populations, gaps * tree, np.arange(len(centers)))
     parts.sort(key=lambda nodes: -populations.counts[nodes].sum())
     together = np.zeros_like(tree)
     for nodes in parts:
         together[np.ix_(nodes, nodes)] = True
-    linked = (_neighbours(squares, settings.n_neighbors) | tree | tree.T) & together
+    linked = (_neighbours(squares, settings.n_neighbors) | tree) & together
     np.fill_diagonal(linked, False)
 
     longest = distance[linked].max(initial=TINY)
@@ -161,6 +178,11 @@ def build_graph(
     chance = float(np.sqrt((unrelated**2).sum() / max(unrelated.size, 1))) + TINY
     counts, radii = populations.counts, populations.radii
     return Graph(centers, counts, radii, linked, distance, cosine, weight, flow, chance), parts
+
+
+def _spanning_tree(distance: np.ndarray) -> np.ndarray:
+    tree = csgraph.minimum_spanning_tree(_sparse(distance)).toarray() > 0
+    return (tree | tree.T) & ~np.eye(len(tree), dtype=bool)
 
 
 def _cosines(centers: np.ndarray, velocity: np.ndarray, distance: np.ndarray) -> np.ndarray:
@@ -188,6 +210,10 @@ def _spread(centers: np.ndarray, counts: np.ndarray) -> float:
     return float(np.sqrt(np.average((offsets**2).sum(axis=1), weights=counts)))
 
 
+def _radius(radii: np.ndarray, counts: np.ndarray) -> float:
+    return float(np.median(np.repeat(radii, counts)))
+
+
 def _parts(
     populations: Populations, tree: np.ndarray, nodes: np.ndarray, spread: float = 0.0
 ) -> list[np.ndarray]:
@@ -200,7 +226,7 @@ def _parts(
     if 2 * counts.sum() > populations.counts.sum():
         spread = _spread(populations.centers[nodes], counts)
     gaps = np.triu(tree[np.ix_(nodes, nodes)])
-    wide = gaps > max(GAP_SPREADS * spread, GAP_RADII * np.median(np.repeat(radii, counts)))
+    wide = gaps > max(GAP_SPREADS * spread, GAP_RADII * _radius(radii, counts))
     for source, target in np.argwhere(wide)[np.argsort(-gaps[wide])]:
         rest = gaps > 0
         rest[source, target] = False

@@ -53,13 +53,16 @@ def find_loops(graph: Graph, velocity: np.ndarray, phase: np.ndarray | None) -> 
 
 def _round_trips(graph: Graph) -> list[np.ndarray]:
     """The simple rings, there and back by shortest paths, with the clearest net flow."""
-    paths = shortest_paths(graph.weight * graph.sparsity)
+    # An end may lie near its root. Only flow across the gap, in the ring's direction, closes it.
+    gaps = graph.distance * (1 - graph.flow)
+    passable = gaps < graph.widest_gap
+    paths = shortest_paths(np.where(passable, graph.weight * graph.sparsity, np.inf))
     net, squares = (
         paths.totals(graph.flow * graph.distance),
         paths.totals((graph.chance * graph.distance) ** 2),
     )
     score = np.triu((net + net.T) / (np.sqrt(squares + squares.T) + TINY))
-    pairs = np.argwhere(score > LOOP_SCORE)
+    pairs = np.argwhere((score > LOOP_SCORE) & np.isfinite(paths.cost + paths.cost.T))
     # Many pairs lie on the same ring, and so have the same score.
     _, distinct = np.unique(-score[tuple(pairs.T)].round(9), return_index=True)
     rings = []

@@ -64,9 +64,9 @@ def find_structure(
             slope = _time_slope(graph, populations.mean(cells.time)[nodes])
             direction = slope + VELOCITY_BESIDE_TIME * direction
         hints = Hints(_within(roots, nodes), _within(ends, nodes), direction)
-        paths = select_paths(
-            graph, find_loops(graph, observed[nodes], phase) if loops else [], hints
-        )
+        rings = find_loops(graph, observed[nodes], phase) if loops else []
+        graph = graph.without_leaps(rings)
+        paths = select_paths(graph, rings, hints)
         parts.append(Part(nodes, graph, _with_loop_origins(graph, paths, hints, phase)))
     return Structure(whole, velocities, parts)
 

@@ -16,8 +16,10 @@ from .landscape import Landscape, prominences
 #: A tip is preferred as the root to an inner population if it has this share of its agreement.
 ROOT_SLACK = 0.75
 #: A further root lies this low in the flow's potential, which then rises this much on its branch.
-ROOT_LEVEL = 0.35
+ROOT_LEVEL = 0.5
 ROOT_RISE = 0.2
+#: A tip that low is no end if the potential rises even this much from it: it is a side entrance.
+SIDE_RISE = 0.1
 #: A tip that is no maximum of distance must be this late, as a share of the longest path.
 LATE = 0.6
 
@@ -60,8 +62,12 @@ def find_tips(graph: Graph, loops: list[np.ndarray], hints: Hints) -> Tips:
     depth = land.depth[roots].min(axis=0)
     named = [int(np.where(mask, depth, -1).argmax()) for mask in hints.ends.values()]
     ends = _ends(land, roots, named)
+    last = land.last(roots)
+    if not hints.roots:
+        early = land.potential < ROOT_LEVEL
+        ends = [e for e in ends if not (early[e] and _rise(land, e, roots, last) > SIDE_RISE)]
     if not (named or ends or loops):
-        ends = [land.last(roots)]
+        ends = [last]
     return Tips(roots, named + ends)
 
 
@@ -110,10 +116,16 @@ def _with_further_roots(land: Landscape, root: int, allowed: np.ndarray) -> list
             tip = land.most_novel(skeleton, early & peaks, _length(graph, PROMINENT_NOVELTY))
         if tip is None:
             return roots
-        junction = next(node for node in land.ridges.route(tip, end) if node in skeleton)
-        if land.potential[junction] - land.potential[tip] > ROOT_RISE:
+        if _rise(land, tip, roots, end) > ROOT_RISE:
             roots.append(tip)
         early &= ~land.branch(tip, skeleton)
+
+
+def _rise(land: Landscape, tip: int, roots: list[int], end: int) -> float:
+    """How far the potential rises from a tip to where it joins the route from roots to end."""
+    skeleton = land.skeleton(roots, [end])
+    junction = next(node for node in land.ridges.route(tip, end) if node in skeleton)
+    return float(land.potential[junction] - land.potential[tip])
 
 
 def _ends(land: Landscape, roots: list[int], named: list[int]) -> list[int]:

@@ -11,22 +11,20 @@ import torch
 from ..blocks import Block, dense
 from ..circular import harmonics
 from ..device import place
-from ..lowrank import principal_axes, reciprocal
+from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
 from ..regression import group_means, orthonormal
 
 N_CONTEXT_GENES = 2000
 MAX_CONTEXT = 15
-#: A cell-type axis has this many times the variance of the largest that noise gives...
+#: A context axis has this many times the variance of the largest that noise gives,
 STRONG = 3.0
-#: ...and the markers' known peaks explain less than this share of their loadings on it.
-PEAK_SHARE = 0.3
-#: A batch's mean and variance are shrunk to those of all cells, as if by this many cells.
-PRIOR_CELLS = 2.0
-
-
-def noise_edge(n_cells: int, n_genes: int) -> float:
-    """The largest variance that a PCA finds in independent genes of variance 1."""
-    return (1 + (n_genes / n_cells) ** 0.5) ** 2
+#: and the markers' mean squared loading on it is at most this many times that of other genes.
+ENRICHED = 1.3
+#: Their peaks explain less than this share of their loadings (a cell type), or less than this
+#: once the mean loading of other genes is taken off (cell quality, which moves all genes alike).
+TYPE_SHARE, QUALITY_SHARE = 0.3, 0.1
+#: A batch's variances are shrunk to those of all batches, as if by this many cells.
+PRIOR_CELLS = 5.0
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,14 @@ def find_context(
     strong = variance > STRONG * noise_edge(n_cells, len(candidates))
     variance, turn = variance[strong], turn[:, strong] / np.sqrt(variance[strong])
 
-    correlation = markers.T @ (scores @ turn) / n_cells
+    scores = scores @ turn
+    correlation = markers.T @ scores / n_cells
     squares = (correlation**2).sum(axis=0)
-    by_peak = ((orthonormal(harmonics(peaks, 1)).T @ correlation) ** 2).sum(axis=0)
-    apart = (squares / len(peaks) < variance / len(candidates)) & (by_peak < PEAK_SHARE * squares)
+    shared = (others @ reciprocal(column_moments(others)[1])) @ scores / (n_cells * len(candidates))
+    plane = orthonormal(harmonics(peaks, 1))
+    is_type = ((plane.T @ correlation) ** 2).sum(axis=0) < TYPE_SHARE * squares
+    is_quality = ((plane.T @ (correlation - shared)) ** 2).sum(axis=0) < QUALITY_SHARE * squares
+    apart = (is_type | is_quality) & (squares / len(peaks) < ENRICHED * variance / len(candidates))
     if not apart.any():
         return Context.empty()
     return Context(candidates, (axes.loadings @ turn[:, apart]).astype(np.float32))
@@ -117,11 +119,16 @@ class Features:
         """With the means and variances of these cells' batches, in the units learnt so far."""
         values = np.hstack([dense(block[:, self.genes]), self.context.scores(block)], dtype=float)
         counts = np.bincount(batch, minlength=n_batches + 1)[:, None]
-        trust = counts / (counts + PRIOR_CELLS)
         overall = values.mean(axis=0)
-        mean = overall + trust * (group_means(values, batch, n_batches + 1) - overall)
-        squares = (values - mean[batch])[:, : len(self.genes)] ** 2
-        pooled = squares.mean(axis=0)
+        offsets = group_means(values - overall, batch, n_batches + 1)
+        squares = (values - overall - offsets[batch]) ** 2
+        within = squares.sum(axis=0) / max(len(values) - np.count_nonzero(counts), 1)
+        # A small batch's mean is partly the phase of its few cells: trust it as far as batches differ.
+        between = (counts * offsets**2).sum(axis=0) / len(values)
+        mean = overall + offsets * counts * between * reciprocal(counts * between + within)
+
+        squares, pooled = squares[:, : len(self.genes)], within[: len(self.genes)]
+        trust = counts / (counts + PRIOR_CELLS)
         variance = pooled + trust * (group_means(squares, batch, n_batches + 1) - pooled)
         # A gene that is all but silent in a batch must not have its noise blown up there.
         scale = reciprocal(np.sqrt(np.maximum(variance, pooled / 4)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +14,15 @@ from ..circular import harmonics, polar
 from ..device import array, place
 from ..lowrank import column_moments, reciprocal
 from ..regression import f_test, group_means, indicators, orthonormal, q_values, residual
-from .ring import Ring, discount, log_likelihood, make_grid, waves
+from .ring import Ring, mean_point
 
+#: The most genes that join the markers in the fit, and the false discovery rate at which they do.
+N_ADDED, ADDED_FDR = 300, 0.05
 N_FOLDS = 5
 #: Genes of like expression whose median rhythm is taken for the effect of normalisation.
 CONTROL_GENES = 100
+#: Inflates the noise, for the error of that median and for counts' heavy tails.
+MARGIN = 1.1
 
 
 @dataclass(frozen=True)
@@ -34,21 +39,30 @@ class Rhythms:
 class GeneRegression:
     """All genes of a block against a sinusoid, with batches and covariates allowed for."""
 
-    def __init__(
-        self, block: Block, batch: np.ndarray, covariates: np.ndarray, device: torch.device
-    ) -> None:
+    def __init__(self, block: Block, batch: np.ndarray, device: torch.device) -> None:
         self.block, self.device = block, device
         self.batch = np.unique(batch, return_inverse=True)[1]
         self.mean, self.sd = column_moments(block)
-        self.nuisance = orthonormal(self._within(covariates))
         counts = np.bincount(self.batch)
-        self.df = max(len(batch) - len(counts) - self.nuisance.shape[1] - 2, 1)
-        total = len(batch) * self.sd**2
-        left = total - (self._cross(block, self.nuisance) ** 2).sum(axis=1)
+        self.nuisance = np.empty((len(batch), 0))
+        self.df = max(len(batch) - len(counts) - 2, 1)
+        #: Each gene's sum of squares, after batches and covariates.
+        self.squares = len(batch) * self.sd**2
         if len(counts) > 1:
             means = dense(indicators(self.batch, len(counts)) @ block) / counts[:, None]
-            left -= counts @ (means - self.mean) ** 2
-        self.squares = np.where(left > 1e-5 * total, left, 0.0)
+            self._explain(counts @ (means - self.mean) ** 2)
+
+    def allowing_for(self, covariates: np.ndarray) -> GeneRegression:
+        """A regression like this one, which has no covariates yet, with these."""
+        other = copy(self)
+        other.nuisance = orthonormal(self._within(covariates))
+        other.df = max(self.df - other.nuisance.shape[1], 1)
+        other._explain((self._cross(self.block, other.nuisance) ** 2).sum(axis=1))
+        return other
+
+    def _explain(self, squares: np.ndarray) -> None:
+        left = self.squares - squares
+        self.squares = np.where(left > 1e-5 * len(self.batch) * self.sd**2, left, 0.0)
 
     def _within(self, values: np.ndarray) -> np.ndarray:
         return values - group_means(values, self.batch, self.batch.max() + 1)[self.batch]
@@ -82,7 +96,7 @@ class GeneRegression:
         leverage = (basis**2).sum(axis=1) * len(basis) / 2
         squared = with_entries(block, entries(block) ** 2)
         weighted, plain = self._cross(squared, np.column_stack([leverage, np.ones(len(basis))])).T
-        inflation = np.maximum(weighted * reciprocal(plain), 1)
+        inflation = MARGIN * np.maximum(weighted * reciprocal(plain), 1)
         left = np.maximum(left, 1e-6 * self.squares[which])
         return f_test((effects**2).sum(axis=1) / inflation, left, 2, self.df)
 
@@ -100,16 +114,20 @@ class GeneRegression:
 
 def held_out_sinusoids(values: Tensor, ring: Ring) -> list[np.ndarray]:
     """For each fold of the fit's genes, the cells' expected cos θ and sin θ from the other genes."""
-    basis = waves(make_grid(values.device))
-    centred = values / ring.noise - ring.centre
     folds = torch.arange(values.shape[1], device=values.device) % N_FOLDS
-    sinusoids = []
-    for fold in range(N_FOLDS):
-        curve = ring.curve * (folds != fold)
-        discounted = discount(curve, ring.linear * (folds != fold))
-        posterior = log_likelihood(centred @ discounted.T, curve @ discounted.T, basis).softmax(1)
-        sinusoids.append(array(posterior @ basis[:, :2]))
-    return sinusoids
+    return [array(mean_point(ring.locate(values, folds != fold))) for fold in range(N_FOLDS)]
+
+
+def best_followers(
+    regression: GeneRegression, sinusoid: np.ndarray, weights: np.ndarray, at_least: int
+) -> np.ndarray:
+    """Of the genes with a weight, those that follow the sinusoid significantly, best first."""
+    genes = np.flatnonzero(weights)
+    explained, squares = regression.fit(sinusoid)[1][genes], regression.squares[genes]
+    order = np.argsort(-weights[genes] * explained * reciprocal(squares), kind="stable")
+    follows = q_values(f_test(explained, squares - explained, 2, regression.df))[order] < ADDED_FDR
+    follows[: max(at_least, 0)] = True
+    return genes[order][follows][:N_ADDED]
 
 
 def gene_rhythms(

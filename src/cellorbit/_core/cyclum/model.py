@@ -19,7 +19,7 @@ from .network import Autoencoder
 from .resting import RestingState
 
 #: Where G1, S and G2M begin, on the scale of the markers' peaks.
-PHASE_STARTS = TAU * np.array([0.0, 0.42, 0.72])
+PHASE_STARTS = TAU * np.array([0.0, 0.42, 0.75])
 #: A resting cell has no place on the ring. It gets the middle of G1, and the spread of that arc.
 RESTING_ANGLE, RESTING_SD = PHASE_STARTS[1] / 2, PHASE_STARTS[1] / np.sqrt(12)
 #: A cell that shows fewer than this share of the genes that a typical one does is trusted less.
@@ -67,8 +67,8 @@ class Model:
     #: The markers' mean level when they are all off: 0 unless the genes were centred.
     floor: float
     resting: RestingState | None
-    #: Scales the log likelihood so that `sd` allows for the decoder's own error.
-    confidence: float
+    #: The model's own error in an angle, which adds to that from the cell's noise.
+    blur: float
 
     def to_dict(self) -> dict[str, Any]:
         """Nested dictionaries of arrays and numbers."""
@@ -87,7 +87,8 @@ class Model:
         (angle, sd, radius, linear, level), _ = rows.scan(
             partial(self._place, device=device), batch, trust
         )
-        angle, sd, cycling = wrap(angle.astype(float)), sd.astype(float), np.ones(len(angle))
+        angle, cycling = wrap(angle.astype(float)), np.ones(len(angle))
+        sd = np.minimum(np.hypot(sd, self.blur, dtype=float), np.pi)
         if self.resting is not None:
             cycling = expit(trust * self.resting.log_odds(level))
             rests = cycling <= 0.5
@@ -104,7 +105,7 @@ class Model:
         values = tensor(self.features(block, batch), device)
         reduced = values @ tensor(self.reduction, device) - tensor(self.centre, device)
         cells = Autoencoder(self.network, device).place(
-            reduced, tensor(trust**2 * self.confidence, device)
+            reduced, tensor(trust**2, device)
         )
         level = marker_level(block[:, self.features.genes[: max(self.n_markers, 1)]], self.floor)
         return [*map(array, (cells.angle, cells.sd, cells.radius, cells.linear)), level], ()

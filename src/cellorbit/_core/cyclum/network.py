@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from ..device import array, tensor
-from .ring import STIFFNESS, discount, log_likelihood, make_grid, waves
+from .ring import STIFFNESS, Ring, direction, discount, log_likelihood, make_grid, mean_point, waves
 
 HIDDEN = (32, 24)
 N_STEPS = 60
@@ -60,8 +60,7 @@ class Autoencoder(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """The circular coordinate of each cell."""
-        cos, sin = (self.hidden(x) @ self.weights["w3"]).unbind(dim=1)
-        return torch.atan2(sin, cos)
+        return direction(self.hidden(x) @ self.weights["w3"])
 
     def forward(self, x: Tensor) -> Tensor:
         """The mean reconstruction error, with the priors of amplitude and linear components."""
@@ -93,16 +92,16 @@ class Autoencoder(nn.Module):
         discounted = discount(w["curve"], w["linear"])
         likelihood = log_likelihood(x @ discounted.T, w["curve"] @ discounted.T, waves(grid))
         near = likelihood.softmax(dim=1) * (1 + (grid - first[:, None]).cos() + 1e-3)
-        angle = torch.atan2(near @ grid.sin(), near @ grid.cos())
+        angle = direction(mean_point(near))
 
         posterior = (likelihood * trust[:, None]).softmax(dim=1)
-        length = (posterior @ grid.cos()) * angle.cos() + (posterior @ grid.sin()) * angle.sin()
+        length = (mean_point(posterior) * waves(angle)[:, :2]).sum(dim=1)
         # The grid's own step is the least that can be claimed.
         variance = -2 * length.clamp(1e-6, 1).log() + (grid[1] - grid[0]) ** 2 / 12
         circular = waves(angle) @ w["curve"]
         radius = self._radius(x, circular, 1e-3)
         linear = (x - radius * circular) @ w["bypass"]
-        return Placement(angle, variance.sqrt().clamp(max=torch.pi), radius[:, 0], linear)
+        return Placement(angle, variance.sqrt(), radius[:, 0], linear)
 
 
 def start_network(x: Tensor, curve: Tensor, linear: Tensor, rng: np.random.Generator) -> Autoencoder:
@@ -124,7 +123,7 @@ def start_network(x: Tensor, curve: Tensor, linear: Tensor, rng: np.random.Gener
     network = Autoencoder(weights, x.device)
     with torch.no_grad():
         basis = waves(make_grid(x.device))
-        target = log_likelihood(evidence, curve @ discounted.T, basis).softmax(dim=1) @ basis[:, :2]
+        target = mean_point(log_likelihood(evidence, curve @ discounted.T, basis).softmax(dim=1))
         hidden = network.hidden(x)
         ridge = 1e-3 * len(x) * torch.eye(HIDDEN[1], device=x.device)
         network.weights["w3"].copy_(torch.linalg.solve(hidden.T @ hidden + ridge, hidden.T @ target))
@@ -174,3 +173,19 @@ class _Adam:
             eps=1e-3,
             maximize=False,
         )
+
+
+def fit_network(
+    values: Tensor, ring: Ring, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """Reduce the genes to the span of the ring's decoder, which loses nothing, and train there.
+
+    Returns the reduction, the ring's centre after it, and the network's weights.
+    """
+    span, triangle = torch.linalg.qr(torch.cat([ring.curve, ring.linear]).T)
+    span = span * torch.where(triangle.diagonal() < 0, -1.0, 1.0)
+    reduction, centre = span / ring.noise.T, ring.centre @ span
+    reduced = values @ reduction - centre
+    network = start_network(reduced, ring.curve @ span, ring.linear @ span, rng)
+    train(network, reduced)
+    return array(reduction), array(centre), network.export()

@@ -3,7 +3,6 @@
 A cell at angle θ is `centre + r·φ(θ) @ curve + z @ linear + noise`, where φ holds harmonics of θ,
 `r` is near 1 and `z` is standard normal. Given the angles, the decoder is a regression and a PCA
 of its residuals; given the decoder, `r` and `z` integrate out and the angle is read off a grid.
-Every function here takes any leading dimensions, so that many starts run as one batch.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .features import noise_edge
+from ..lowrank import noise_edge
 
 N_HARMONICS = 2
 N_GRID = 48
@@ -48,10 +47,14 @@ def soften(angle: Tensor) -> Tensor:
     return (START_CONCENTRATION * offsets.cos()).softmax(dim=-1)
 
 
-def mean_angle(weights: Tensor) -> Tensor:
-    """The circular mean under weights on the grid."""
-    grid = make_grid(weights.device, weights.shape[-1])
-    return torch.atan2(weights @ grid.sin(), weights @ grid.cos())
+def mean_point(weights: Tensor) -> Tensor:
+    """The expected cos θ and sin θ under weights on a grid."""
+    return weights @ waves(make_grid(weights.device, weights.shape[-1]))[:, :2]
+
+
+def direction(points: Tensor) -> Tensor:
+    """The angles of points in the plane."""
+    return torch.atan2(points[..., 1], points[..., 0])
 
 
 def discount(vectors: Tensor, linear: Tensor) -> Tensor:
@@ -81,10 +84,17 @@ class Ring:
     linear: Tensor
     #: The residuals' variance along each linear component, over what noise alone would give.
     strength: Tensor
-    #: Each cell's evidence and its posterior on the grid, as if the decoder had not seen it.
-    evidence: Tensor
+    #: Each cell's posterior on the grid, as if the decoder had not seen it.
     posterior: Tensor
-    gram: Tensor
+
+    def locate(self, values: Tensor, genes: Tensor | None = None) -> Tensor:
+        """The posterior on the grid of any cells, from all genes or those of a mask."""
+        keep = 1 if genes is None else genes
+        curve = self.curve * keep
+        discounted = discount(curve, self.linear * keep)
+        evidence = (values / self.noise - self.centre) @ discounted.T
+        basis = waves(make_grid(values.device))
+        return log_likelihood(evidence, curve @ discounted.T, basis).softmax(dim=-1)
 
 
 def refine(
@@ -130,7 +140,7 @@ def _em_step(values: Tensor, posterior: Tensor, n_linear: int, weights: Tensor |
     evidence = evidence - influence[..., 1:] * own / (1 - leverage)
     gram = curve @ discounted.mT
     posterior = log_likelihood(evidence, gram, basis).softmax(dim=-1)
-    return Ring(noise, centre, curve, linear, strength, evidence, posterior, gram)
+    return Ring(noise, centre, curve, linear, strength, posterior)
 
 
 def leading_axes(values: Tensor, n: int) -> tuple[Tensor, Tensor]:
@@ -145,7 +155,7 @@ def leading_axes(values: Tensor, n: int) -> tuple[Tensor, Tensor]:
     return squares / n_cells, axes * axes.gather(-1, axes.abs().argmax(-1, keepdim=True)).sign()
 
 
-def turned(curve: Tensor, shift: Tensor, direction: Tensor) -> Tensor:
-    """The same curve, as a function of the new angle `direction * θ + shift`."""
+def turned(curve: Tensor, shift: Tensor, sense: Tensor) -> Tensor:
+    """The same curve, as a function of the new angle `sense * θ + shift`."""
     grid = make_grid(curve.device)
-    return waves(direction * grid + shift).T @ waves(grid) @ curve * (2 / N_GRID)
+    return waves(sense * grid + shift).T @ waves(grid) @ curve * (2 / N_GRID)

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import combinations
-
 import torch
 from torch import Tensor
 
-from .ring import soften, turned, waves
-
-#: Without markers, every pair of this many leading components is a start, as are later neighbours.
-N_PAIRED = 8
+from .ring import direction, soften, turned, waves
 
 
 def from_markers(markers: Tensor, peaks: Tensor) -> Tensor:
@@ -20,15 +15,7 @@ def from_markers(markers: Tensor, peaks: Tensor) -> Tensor:
     # Whitening undoes the crowding of the known peaks on one side of the circle.
     variances, axes = torch.linalg.eigh(plane.T @ plane)
     plane = plane @ (axes / variances.clamp(min=1e-6).sqrt()) @ axes.T
-    return soften(torch.atan2(plane[:, 1], plane[:, 0]))
-
-
-def from_components(scores: Tensor) -> Tensor:
-    """Starts x cells x grid: the angle in each of many planes of standardised components."""
-    n = scores.shape[1]
-    pairs = [*combinations(range(min(n, N_PAIRED)), 2), *((i - 1, i) for i in range(N_PAIRED, n))]
-    first, second = (list(columns) for columns in zip(*pairs, strict=True))
-    return soften(torch.atan2(scores[:, second], scores[:, first]).T)
+    return soften(direction(plane))
 
 
 def orient_by_markers(curve: Tensor, peaks: Tensor) -> Tensor:
@@ -44,5 +31,11 @@ def orient_by_convention(curve: Tensor) -> Tensor:
     """Put the strongest gene's peak at 0, and most other peaks in the half turn after it."""
     fitted = torch.complex(curve[0], curve[1])
     strongest = fitted[fitted.abs().argmax()]
-    direction = torch.where((fitted * fitted.abs() / strongest).imag.sum() >= 0, 1.0, -1.0)
-    return turned(curve, -direction * strongest.angle(), direction)
+    sense = torch.where((fitted * fitted.abs() / strongest).imag.sum() >= 0, 1.0, -1.0)
+    return turned(curve, -sense * strongest.angle(), sense)
+
+
+def origin_error(curve: Tensor, peaks: Tensor) -> float:
+    """The standard error of the turn by which `orient_by_markers` arrived at this curve."""
+    gaps = torch.complex(curve[0, : len(peaks)], curve[1, : len(peaks)]) * torch.exp(-1j * peaks)
+    return float(gaps.imag.norm() / gaps.real.sum().clamp(min=1e-6))

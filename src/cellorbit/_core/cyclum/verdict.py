@@ -6,22 +6,32 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, stats
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import spsolve
 
 from ..circular import TAU, difference, harmonics
 from ..lowrank import reciprocal
 from ..regression import orthonormal, residual
 
 ALPHA = 0.01
+#: Where no ring is significant, one with this p-value still beats a circle that is none.
+SUGGESTIVE = 0.1
 N_DRAWS = 1999
 #: Standardised values are cut here, so that two or three odd cells do not make a cycle.
 WINSOR = 2.5
+#: Least variance that the markers must share, in units of one marker's variance.
+FAINTEST = 0.4
+#: A trend is open if the variance across it is surely under this share of that along it.
+OPEN = 0.06
 
-#: In units of the ring's radius: the hole, and the band that counts as the ring.
-HOLE, INNER, OUTER = 0.4, 0.5, 1.5
+#: In units of the ring's radius: where the hole ends, and where the ring does.
+HOLE, OUTER = 0.5, 1.5
+#: The ring must be this many times as dense as the hole.
+CONTRAST = 1.5
 N_NEIGHBOURS = 15
 #: Neighbours further apart than this on the ring are no evidence that it is closed.
 LONGEST_STEP = TAU / 6
+#: A loop through a smaller share of the cells is a detail of a tree that was bent round the circle.
+LEAST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -37,47 +47,66 @@ class Verdict:
         return self.pvalue <= ALPHA
 
 
-def marker_verdict(markers: np.ndarray, peaks: np.ndarray, covariates: np.ndarray) -> Verdict:
-    """Do the standardised markers vary together as their peaks predict, in two dimensions?
+def marker_verdict(
+    markers: np.ndarray, peaks: np.ndarray, covariates: np.ndarray, cycling: np.ndarray
+) -> Verdict:
+    """Do the standardised markers vary together as their peaks predict, and round a loop?
 
-    The first test permutes the peaks, which keeps every correlation in the data. A straight trend
-    from early to late markers passes it, so the second takes out a smooth function of the leading
-    component and asks, by flipping genes' signs, for covariance in the other direction of the
-    peaks' plane. The p-value is the larger of the two.
+    The test permutes the peaks, which keeps every correlation in the data. Two things pass it that
+    are no cycle, and get a p-value of 1: a trace too faint to place any cell, and an open trend
+    from early to late markers. In tissue the loop may close through the resting cells or be dwarfed
+    by them, so a trend must be open both with them and among the `cycling` cells alone.
     """
-    # The same draws every time: a verdict must not turn on the seed.
-    rng = np.random.default_rng(0)
-    nuisance = orthonormal(np.column_stack([np.ones(len(markers)), covariates]))
-    values = residual(np.clip(markers, -WINSOR, WINSOR), nuisance)
-    template = harmonics(peaks, 1)
+    clipped = np.clip(markers, -WINSOR, WINSOR)
+    values = _without(clipped, covariates)
+    pvalue = _order_test(values, peaks)
+    if pvalue > ALPHA:
+        return Verdict(pvalue, "the markers do not vary together as their peak times predict")
+    views = [values] if cycling.all() else [values, _without(clipped[cycling], covariates[cycling])]
+    spreads = [_spread(view, peaks) for view in views]
+    if all(along < FAINTEST for along, _ in spreads):
+        return Verdict(1.0, "the markers vary together too faintly to place a cell")
+    if all(across < OPEN * along for along, across in spreads):
+        return Verdict(1.0, "the markers follow one open trend, not a loop")
+    return Verdict(pvalue, "")
 
-    orders = rng.permuted(np.tile(np.arange(len(peaks)), (N_DRAWS, 1)), axis=1)
-    # Each cell's mean over the markers says nothing about their order.
+
+def _without(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    return residual(values, orthonormal(np.column_stack([np.ones(len(values)), covariates])))
+
+
+def _between_genes(values: np.ndarray) -> np.ndarray:
+    """Covariances without the diagonal, which is where each gene's own noise is."""
+    covariance = values.T @ values / len(values)
+    np.fill_diagonal(covariance, 0)
+    return covariance
+
+
+def _order_test(values: np.ndarray, peaks: np.ndarray) -> float:
+    """Permutation p-value of the sum over gene pairs of correlation x cos(difference in peaks)."""
+    # A cell's mean over the markers says nothing about their order.
     contrasts = values - values.mean(axis=1, keepdims=True)
-    ordered = _p_value(contrasts, template.T, template[orders].transpose(0, 2, 1))
-
-    leading = np.linalg.eigh(values.T @ values)[1][:, -1]
-    trend = orthonormal(residual(np.vander(values @ leading, 4), nuisance))
-    plane = orthonormal(template)
-    cos, sin = plane.T @ leading
-    across = (plane @ [-sin, cos])[None]
-    flips = rng.choice([-1.0, 1.0], size=(N_DRAWS, 1, len(peaks)))
-    round_ = _p_value(residual(values, trend), across, across * flips)
-
-    if ordered >= round_:
-        return Verdict(ordered, "the markers do not vary together as their peak times predict")
-    return Verdict(round_, "the markers follow one open trend, not a loop")
-
-
-def _p_value(values: np.ndarray, observed: np.ndarray, drawn: np.ndarray) -> float:
-    """How often drawn gene weights collect as much correlation between genes as the observed."""
-    values = values * reciprocal(np.linalg.norm(values, axis=0))
-    correlation = values.T @ values
-    np.fill_diagonal(correlation, 0)
-    weights = np.concatenate([observed[None], drawn])
-    flat = weights.reshape(-1, weights.shape[-1])
-    scores = ((flat @ correlation) * flat).reshape(len(weights), -1).sum(axis=1)
+    correlation = _between_genes(contrasts * reciprocal(contrasts.std(axis=0)))
+    # The same draws every time: a verdict must not turn on the seed.
+    drawn = np.random.default_rng(0).permuted(np.tile(peaks, (N_DRAWS, 1)), axis=1)
+    angles = np.vstack([peaks, drawn])
+    scores = sum(((wave @ correlation) * wave).sum(axis=1) for wave in (np.cos(angles), np.sin(angles)))
     return float(np.mean(scores >= scores[0] - 1e-9))
+
+
+def _spread(values: np.ndarray, peaks: np.ndarray) -> tuple[float, float]:
+    """Shared variance along the main direction of the peaks' plane, and at most how much across it.
+
+    The latter is what a smooth function of the former leaves, so that a bent line is still a line.
+    """
+    values = values * reciprocal(values.std(axis=0))
+    plane = orthonormal(harmonics(peaks, 1))
+    variances, directions = np.linalg.eigh(plane.T @ _between_genes(values) @ plane)
+    across, along = (plane @ directions).T
+    left = _between_genes(_without(values, np.vander(values @ along, 4)))
+    terms = left * np.outer(across, across)
+    standard_error = np.sqrt(2 * (terms**2).sum())
+    return variances[1], terms.sum() + 2 * standard_error
 
 
 def neighbour_pairs(scores: np.ndarray) -> np.ndarray:
@@ -85,33 +114,40 @@ def neighbour_pairs(scores: np.ndarray) -> np.ndarray:
     from sklearn.neighbors import kneighbors_graph
 
     graph = kneighbors_graph(scores, min(N_NEIGHBOURS, len(scores) // 4))
-    return np.stack(graph.multiply(graph.T).nonzero())
+    return np.stack(sparse.triu(graph.multiply(graph.T)).nonzero())
 
 
 def shape_verdict(plane: np.ndarray, pairs: np.ndarray) -> Verdict:
     """Do the cells form a closed ring round a hole, in a plane where the fitted ring has radius 1?
 
-    Under the null, which covers any cloud with one mode, some quarter of the ring is no denser
+    Under the null, which covers any cloud with one mode, some quarter of the ring is hardly denser
     than its centre: a binomial test. Arcs, helices, trees and clusters can pass that, so
     neighbouring cells, in all dimensions, must also link up all the way round.
     """
     radius, angle = np.hypot(*plane.T), np.arctan2(plane[:, 1], plane[:, 0])
-    on_ring = (radius > INNER) & (radius < OUTER)
-    if not _winds(angle, pairs[:, on_ring[pairs].all(axis=0)]):
-        return Verdict(1.0, "neighbouring cells do not link up into a closed loop")
+    on_ring = (radius > HOLE) & (radius < OUTER)
     centres = np.arange(16) * TAU / 16
     fewest = (np.abs(difference(angle[on_ring, None], centres)) < TAU / 8).sum(axis=0).min()
-    area = (OUTER**2 - INNER**2) / 4
+    area = CONTRAST * (OUTER**2 - HOLE**2) / 4
     pvalue = stats.binom.sf(fewest - 1, fewest + (radius < HOLE).sum(), area / (area + HOLE**2))
+    links = pairs[:, on_ring[pairs].all(axis=0)]
+    if pvalue <= SUGGESTIVE and loop_share(angle, links) < LEAST_SHARE:
+        return Verdict(1.0, "neighbouring cells do not link up into a closed loop")
     return Verdict(float(pvalue), "the cells fill the best circle instead of lying round it")
 
 
-def _winds(angle: np.ndarray, pairs: np.ndarray) -> bool:
-    """Whether a walk along the pairs goes once round: it then joins two copies of the graph."""
-    n = len(angle)
+def loop_share(angle: np.ndarray, pairs: np.ndarray) -> float:
+    """The share of cells that lie on walks along the pairs that go once round the circle.
+
+    Take the pairs for resistors, driven by their steps in angle. If no walk goes round, a potential
+    cancels every step and no current flows; otherwise take the participation ratio of the
+    currents through the cells.
+    """
     first, second = pairs[:, np.abs(difference(*angle[pairs])) < LONGEST_STEP]
-    crosses = np.abs(angle[first] - angle[second]) > np.pi
-    ends = np.r_[first, first + n], np.r_[second + n * crosses, second + n * ~crosses]
-    graph = sparse.csr_matrix((np.ones(len(ends[0])), ends), shape=(2 * n, 2 * n))
-    parts = connected_components(graph, directed=False)[1]
-    return bool((parts[:n] == parts[n:]).any())
+    steps = difference(angle[second], angle[first])
+    nodes = sparse.identity(len(angle), format="csr")
+    incidence = nodes[second] - nodes[first]
+    potential = spsolve((incidence.T @ incidence + 1e-9 * nodes).tocsc(), incidence.T @ steps)
+    current = steps - incidence @ potential
+    through = abs(incidence.T) @ np.abs(current)
+    return float(through.mean() ** 2 / (through**2).mean()) if through.max() > 1e-4 else 0.0

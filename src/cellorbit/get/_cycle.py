@@ -1,0 +1,1 @@
+cycle_comparison = cycle_genes = None

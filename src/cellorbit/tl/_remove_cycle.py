@@ -1,0 +1,263 @@
+"""Subtract a fitted cycle from expression, state and velocity."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from .. import _log
+from .._adata.columns import frame, per_gene
+from .._adata.cyclum import read_angles, read_batches
+from .._adata.keys import CyclumKeys, RemovalKeys
+from .._adata.matrices import Expression, read_expression, reread_expression
+from .._adata.results import check_key, store
+from .._adata.velocity import Velocity, read_velocity
+from .._core.blocks import Block, Rows
+from .._core.cyclum import removal, report
+from .._core.lowrank import principal_axes
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+N_COMPONENTS = 50
+
+
+def remove_cycle(
+    adata: AnnData,
+    *,
+    key: str = "cyclum",
+    n_harmonics: int | Literal["auto"] = "auto",
+    genes: Literal["rhythmic", "all"] = "rhythmic",
+    keep_proliferation: bool = False,
+    layer: str | None = None,
+    vkey: str | None = "auto",
+    xkey: str | None = None,
+    force: bool = False,
+    key_added: str = "cycle_removed",
+    rng: int | np.random.Generator | None = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Subtract the cycle that :func:`cyclum` found, from expression and from velocity.
+
+    Where all cells cycle, gene means are kept. In tissue, resting cells stay as they are and
+    dividing cells move to the resting level of their own type. :doc:`/remove_cycle` has the details.
+
+    Parameters
+    ----------
+    adata
+        An object with a result of :func:`cyclum` or :func:`project_cycle`. Its genes may have been
+        selected, normalised or logged since.
+    key
+        That result's prefix.
+    n_harmonics
+        Harmonics of the angle to subtract; 1 is the paper's single sinusoid. By default up to four,
+        and each cell's own amplitude.
+    genes
+        Correct the `"rhythmic"` genes, or `"all"`, which fills a sparse matrix in.
+    keep_proliferation
+        Remove only the phase, and keep the difference between dividing and resting cells.
+    layer
+        Expression to correct; by default the one that the cycle was fitted on.
+    vkey
+        Velocity to correct. By default `"velocity"` if the object has it; `None` for none.
+    xkey
+        The state that goes with the velocity; by default `"Ms"`.
+    force
+        Subtract a circle that was reported with `force=True` although there is no cycle.
+    key_added
+        Name of the layer, and suffix of the other slots.
+    rng
+        Seed or generator, for the PCA of large data.
+    copy
+        Return a changed copy, and leave `adata` as it is.
+
+    Returns
+    -------
+    `None`, or the copy, with these slots. Layers of backed or Dask input are lazy. Without a cycle
+    they hold the uncorrected values.
+
+    `layers["cycle_removed"]`
+        Log expression without the cycle, not centred. Sparse if the input is.
+    `obsm["X_pca_cycle_removed"]`
+        Its PCA, on `var["highly_variable"]` if that is there.
+    `obsm["X_before_cycle_removed"]`
+        The first two components before the correction.
+    `layers["Ms_cycle_removed"]`, `layers["velocity_cycle_removed"]`
+        With a velocity: state and velocity without the cycle, in scvelo's units. Use them together.
+    `var["velocity_cycle_removed_genes"]`
+        With a velocity: its velocity genes, under the name that scvelo looks for.
+    `uns["cycle_removed"]`
+        `params`; `scale`, which says what the layer's values are; and the cycle's signal before and
+        after, in all (`report`), by principal component (`components`) and by gene (`genes`).
+    """
+    keys = RemovalKeys(key_added)
+    check_key(adata, key_added, "remove_cycle")
+    if keys.layer in adata.layers and keys.pca not in adata.obsm and key_added not in adata.uns:
+        raise ValueError(f"There already is a layer {keys.layer!r}. Choose another `key_added`.")
+    if n_harmonics != "auto" and not (isinstance(n_harmonics, Integral) and 0 < n_harmonics <= 12):
+        raise ValueError(f"`n_harmonics` is 'auto' or from 1 to 12, not {n_harmonics!r}.")
+    if genes not in {"rhythmic", "all"}:
+        raise ValueError(f"`genes` is 'rhythmic' or 'all', not {genes!r}.")
+    record, angle, cycling = read_angles(adata, key)
+    if vkey == "auto":
+        vkey = "velocity" if "velocity" in adata.layers or xkey is not None else None
+
+    start = _log.info("removing the cycle")
+    velocity = None if vkey is None else read_velocity(adata, vkey, xkey)
+    if layer is None:
+        expression = reread_expression(adata, record["params"])
+    else:
+        expression = read_expression(adata, layer=layer)
+    if {expression.params["layer"], vkey} & {keys.layer, keys.velocity}:
+        raise ValueError("The result would overwrite its own input. Choose another `key_added`.")
+    reason = _why_not(record, cycling, force=force)
+    cycling &= reason is None
+
+    draw = np.random.default_rng(rng)
+    sketch = removal.draw_sketch(angle, cycling, expression.survey.cell_totals)
+    before = expression.rows.take(sketch)
+    if reason is None:
+        plane = np.asarray(adata.obsm[CyclumKeys(key).embedding])[cycling, :2]
+        harmonics = None if n_harmonics == "auto" else int(n_harmonics)
+        batch_key = record["params"].get("batch_key")
+        plan = removal.plan_removal(
+            expression.rows,
+            sketch,
+            before,
+            removal.phase_terms(angle[cycling], plane, harmonics),
+            cycling=cycling,
+            resting=~cycling & np.isfinite(angle) & (not keep_proliferation),
+            batch=read_batches(adata, batch_key if batch_key in adata.obs.columns else None).codes,
+            all_genes=genes == "all",
+            rng=draw,
+        )
+    else:
+        plan = removal.Removal.nothing(sketch, adata.n_obs)
+
+    judge = report.Judge(angle[sketch], cycling[sketch])
+    slots, tables = _correct_expression(adata, keys, expression, before, plan, judge, draw)
+    slots["layers"] |= {keys.state: None, keys.velocity: None}
+    slots["var"] = {keys.velocity_genes: None if velocity is None else velocity.usable}
+    if velocity is not None:
+        layers, shares = _correct_velocity(keys, velocity, plan, judge)
+        slots["layers"] |= layers
+        tables["report"] = pd.concat([tables["report"], shares])
+
+    params = {
+        **expression.params,
+        "key": key,
+        "n_harmonics": n_harmonics,
+        "genes": genes,
+        "keep_proliferation": keep_proliferation,
+        "vkey": vkey,
+        "xkey": velocity and velocity.xkey,
+        "rng": rng,
+    }
+    uns = {"params": params, "removed": reason is None, "scale": expression.scale, **tables}
+    sources = {key: record["id"]}
+    result = store(adata, key_added, "remove_cycle", uns, **slots, sources=sources, copy=copy)
+    if reason is not None:
+        _log.warning(f"Nothing was subtracted: {reason}")
+    elif velocity is not None:
+        _log.warning(
+            f"scvelo and CellRank pair any velocity with 'Ms' unless told otherwise: give them "
+            f"xkey={keys.state!r} with vkey={keys.velocity!r}. `tl.cpvgti` does so itself."
+        )
+    _log.info(
+        f"    finished: corrected {len(plan.genes)} genes; added {keys.layer!r} (layers: "
+        f"{expression.scale}) and {keys.pca!r} (obsm)",
+        since=start,
+    )
+    return result
+
+
+def _why_not(record: Mapping[str, Any], cycling: np.ndarray, *, force: bool) -> str | None:
+    if not record["has_cycle"] and not (force and cycling.any()):
+        return "`tl.cyclum` found no cycle. To subtract its best circle, pass force=True to both."
+    if cycling.sum() < removal.MIN_CELLS:
+        return f"only {cycling.sum()} cells are cycling, and {removal.MIN_CELLS} are needed."
+    return None
+
+
+def _table(before: Any, after: Any, index: Any) -> pd.DataFrame:
+    return pd.DataFrame({"before": before, "after": after}, index=index, dtype=float)
+
+
+def _size(rows: Rows, plan: removal.Removal, stored: float) -> float:
+    """Bytes of a corrected copy of a matrix with so many non-zero entries."""
+    if not rows.is_sparse:
+        return 4.0 * rows.shape[0] * rows.shape[1]
+    return 8.0 * (stored + len(plan.genes) * plan.design.any(axis=1).sum())
+
+
+def _correct_expression(
+    adata: AnnData,
+    keys: RemovalKeys,
+    expression: Expression,
+    before: Block,
+    plan: removal.Removal,
+    judge: report.Judge,
+    rng: np.random.Generator,
+) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    rows = expression.rows
+    subtract = partial(removal.subtract, genes=plan.genes, coefficients=plan.coefficients(before))
+    size = _size(rows, plan, expression.survey.detected.sum())
+    corrected = rows.rewrite(subtract, plan.design, n_bytes=size)
+    after = subtract(before, plan.design[plan.sketch])
+
+    variable = np.ones(adata.n_vars)
+    if "highly_variable" in adata.var.columns and frame(adata.var)["highly_variable"].any():
+        variable = per_gene(adata, "highly_variable", "highly_variable").astype(float)
+    # The sketch over-represents rare cycling cells, which does a PCA no harm.
+    old = principal_axes(before, report.N_COMPONENTS, rng=rng, weights=variable, n_iter=2)
+    new = principal_axes(after, N_COMPONENTS, rng=rng, weights=variable, n_iter=3)
+    scores, _ = rows.scan(partial(report.both_pcas, subtract=subtract, old=old, new=new), plan.design)
+
+    n = min(part.shape[1] for part in scores)
+    leading = [part[plan.sketch, :n] for part in scores]
+    (genes_before, all_before), (genes_after, all_after) = map(judge.shares, (before, after))
+    near_before, near_after = map(judge.neighbours, leading)
+    by_component = [judge.shares(part)[0] for part in leading]
+    names = adata.var_names[plan.genes]
+    tables = {
+        "report": _table(
+            [all_before, near_before], [all_after, near_after], ["expression", "neighbours"]
+        ),
+        "components": _table(by_component[0], by_component[1], np.arange(1, n + 1)),
+        "genes": _table(genes_before[plan.genes], genes_after[plan.genes], names),
+    }
+    tables["genes"] = tables["genes"].sort_values("before", ascending=False).rename_axis(None)
+    obsm = {keys.before: scores[0][:, :2], keys.pca: scores[1]}
+    return {"layers": {keys.layer: corrected}, "obsm": obsm}, tables
+
+
+def _correct_velocity(
+    keys: RemovalKeys, velocity: Velocity, plan: removal.Removal, judge: report.Judge
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    state = velocity.state.scaled(velocity.factors)
+    x, v = state.take(plan.sketch), velocity.velocity.take(plan.sketch)
+    logs = removal.in_log_space(x, v)
+    on_state, on_velocity = map(plan.coefficients, logs)
+    new_state = partial(removal.subtract_from_state, genes=plan.genes, coefficients=on_state)
+    new_velocity = partial(
+        removal.subtract_from_velocity,
+        genes=plan.genes,
+        coefficients=on_velocity,
+        state_coefficients=on_state,
+    )
+    size = _size(state, plan, state.shape[0] * x.size / x.shape[0])
+    layers = {
+        keys.state: state.rewrite(new_state, plan.design, n_bytes=size),
+        keys.velocity: velocity.velocity.rewrite(new_velocity, state, plan.design, n_bytes=size),
+    }
+    design = plan.design[plan.sketch]
+    after = removal.in_log_space(new_state(x, design), new_velocity(v, x, design))
+    old, new = (
+        [judge.shares(part)[1] for part in (s, w[:, velocity.usable])] for s, w in (logs, after)
+    )
+    return layers, _table(old, new, ["state", "velocity"])
