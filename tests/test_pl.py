@@ -83,7 +83,7 @@ def test_a_map_is_refitted_when_its_figure_shrinks(adata, plot):
 
 def test_thirty_long_names_still_fit_one_column(adata):
     names = [f"CD{i}-positive, alpha-beta memory T cell of lung" for i in range(30)]
-    adata.obs["group"] = pd.Categorical.from_codes(np.arange(N) % 30, names)
+    adata.obs["group"] = pd.Categorical.from_codes(np.arange(adata.n_obs) % 30, names)
     with mpl.rc_context(ONE_COLUMN):
         texts = assert_legible(co.pl.cpvgti(adata, color="group").figure)
     assert set(names) <= {text.replace("\n", " ") for text in texts}

@@ -46,7 +46,7 @@ def obs_column(adata: AnnData, name: str, *, allow_missing: bool = False) -> pd.
     column = frame(adata.obs[[name]])[name]
     if not allow_missing and (n_missing := int(column.isna().sum())):
         raise ValueError(
-            f"adata.obs[{name!r}] has {n_missing} missing values. Fill them in, or drop those cells."
+            f"adata.obs[{name!r}] has {n_missing} missing values. Fill them in or drop the cells."
         )
     return column
 

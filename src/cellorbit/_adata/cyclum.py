@@ -41,7 +41,7 @@ def known_peaks(process: str | None, markers: Mapping[str, float | str] | None) 
 
 def _peak(gene: Any, peak: Any, process: str | None) -> float:
     if isinstance(peak, Real) and abs(float(peak)) <= TAU + 1e-6:
-        return float(wrap(np.float64(peak)))
+        return float(wrap(np.array(peak, dtype=float)))
     if isinstance(peak, str) and process == "cell_cycle":
         stage = "".join(filter(str.isalnum, peak)).upper()
         if stage in STAGES:
@@ -98,7 +98,9 @@ def cell_slots(key: str, cells: Cells, *, process: str, report: bool) -> dict[st
         "obs": {
             keys.pseudotime: cells.angle if report else blank,
             keys.sd: cells.sd if report else blank,
-            keys.phase: pd.Categorical.from_codes(codes, PHASES) if process == "cell_cycle" else None,
+            keys.phase: pd.Categorical.from_codes(codes, PHASES)
+            if process == "cell_cycle"
+            else None,
             keys.cycling: cells.cycling if report else np.zeros(len(blank)),
         },
         "obsm": {keys.embedding: embedding},
@@ -111,3 +113,14 @@ def read_angles(adata: AnnData, key: str) -> tuple[dict[str, Any], np.ndarray, n
     angle = obs_column(adata, keys.pseudotime, allow_missing=True).to_numpy(dtype=float)
     cycling = obs_column(adata, keys.cycling, allow_missing=True).to_numpy(dtype=float) > 0.5
     return record, angle, cycling & np.isfinite(angle)
+
+
+def require_angles(record: Mapping[str, Any], angle: np.ndarray) -> None:
+    """Raise `ValueError` if no cell has an angle."""
+    if not np.isfinite(angle).any():
+        raise ValueError(
+            "These cells have no angles."
+            if record["has_cycle"]
+            else f"No cycle was found (p = {record['pvalue']:.2g}), so there are no angles. To get "
+            f"the best circle anyway, run `co.tl.cyclum(adata, force=True)`."
+        )

@@ -24,7 +24,7 @@ def _fold(name: object) -> str:
 
 
 def gene_names(adata: AnnData) -> list[np.ndarray]:
-    """Every way in which the object names its genes: `var_names`, then columns of IDs or symbols."""
+    """Every way that the object names its genes: `var_names`, then columns of IDs or symbols."""
     names = [np.asarray(adata.var_names, dtype=object)]
     for _, column in frame(adata.var).items():
         is_text = pd.api.types.infer_dtype(column, skipna=True) in {"string", "categorical"}

@@ -115,6 +115,10 @@ class Survey:
         """Which genes are not zero in every cell."""
         return (self.gene_totals != 0) | (self.floor < 0)
 
+    def resting_floor(self, markers: np.ndarray, process: str | None) -> float | None:
+        """The markers' mean level when all are off; `None` for a process with no resting state."""
+        return float(self.floor[markers].mean()) if process == "cell_cycle" else None
+
     def guess_scale(self) -> Literal["linear", "log"]:
         """Counts, TPM and normalised values are linear; the rest is logged, and perhaps scaled."""
         if self.floor.min() < 0:
@@ -180,9 +184,9 @@ def read_expression(
             raise ValueError(f"Size factors in adata.obs[{size_factors!r}] must be positive.")
         target_size = target_size or float(np.median(sizes[sizes > 0]))
         rows = rows.logged(target_size * reciprocal(sizes))
-    params = {"layer": layer, "input_scale": scale}
+    params: dict[str, Any] = {"layer": layer, "input_scale": scale}
     if scale == "linear":
-        params |= {"size_factors": size_factors, "target_size": target_size}  # type: ignore[dict-item]
+        params |= {"size_factors": size_factors, "target_size": target_size}
     return Expression(rows, survey, params)
 
 

@@ -14,7 +14,7 @@ from .columns import frame, suggestion
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: The layout of stored results. Raise it, and migrate in `read_result`, when that changes.
+#: The layout of stored results. Raise it, and migrate in `read_record`, when that changes.
 FORMAT_VERSION = 1
 
 
@@ -153,8 +153,8 @@ def _updated(container: Any, values: Mapping[str, Any]) -> Any:
     return container
 
 
-def read_result(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
-    """A tool's entry in `uns`, in memory, if it is whole, current and in a format that we know."""
+def read_record(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
+    """A tool's entry in `uns`, in memory, if it is in a format that we know."""
     if _tool_of(adata.uns.get(key)) != tool:
         others = [name for name, record in adata.uns.items() if _tool_of(record) == tool]
         hint = f" {suggestion(key, others)}" if others else ""
@@ -165,6 +165,12 @@ def read_result(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
             f"adata.uns[{key!r}] was written by a newer cellorbit (format "
             f"{record['format_version']}; this one reads up to {FORMAT_VERSION}). Please upgrade."
         )
+    return record
+
+
+def read_result(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
+    """A tool's record, if its slots are all there and what it was computed from is current."""
+    record = read_record(adata, key, tool)
     for part, names in record["slots"].items():
         container = getattr(adata, part)
         present = container.columns if part in {"obs", "var"} else container

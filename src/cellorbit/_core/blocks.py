@@ -175,7 +175,9 @@ class Rows:
         if self.in_memory:
             everyone = len(cells) == self.shape[0]
             factors = None if self.factors is None else self.factors[cells]
-            return _prepare(self.source if everyone else self.source[cells], factors, self.columns, self.log)
+            return _prepare(
+                self.source if everyone else self.source[cells], factors, self.columns, self.log
+            )
         mask = np.zeros(self.shape[0], dtype=bool)
         mask[cells] = True
         return self.stack(_keep, mask)

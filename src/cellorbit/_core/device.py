@@ -52,10 +52,12 @@ class DeviceBlock:
         """Move a block to the device; a sparse one stays sparse."""
         if not sparse.issparse(block):
             return cls(tensor(block, device))
-        parts = (torch.tensor(part) for part in (block.indptr, block.indices, block.data))
+        starts, columns, values = map(torch.tensor, (block.indptr, block.indices, block.data))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            matrix = torch.sparse_csr_tensor(*parts, block.shape, check_invariants=False)
+            matrix = torch.sparse_csr_tensor(
+                starts, columns, values, block.shape, check_invariants=False
+            )
         return cls(matrix.to(device))
 
     @property

@@ -42,7 +42,9 @@ def stage_accuracy(
     """
     values = np.asarray(pseudotime, dtype=float).reshape(-1, 1)
     codes = _codes(values, stage)
-    lines = [wrap(values + TAU * i / N_CUTS) for i in range(N_CUTS)] if circular else [values] * N_RUNS
+    lines = (
+        [wrap(values + TAU * i / N_CUTS) for i in range(N_CUTS)] if circular else [values] * N_RUNS
+    )
     return _best_accuracy(lines, codes, np.random.default_rng(rng))
 
 

@@ -15,6 +15,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import FixedLocator
 
 from .._adata.columns import obs_column
+from .._adata.cyclum import require_angles
 from .._adata.keys import CyclumKeys
 from .._adata.results import read_result
 from .._core.circular import TAU
@@ -48,13 +49,7 @@ class Cycle:
         """The result under this key; an error if it has no angles to draw."""
         record, keys = read_result(adata, key, "cyclum"), CyclumKeys(key)
         angle = obs_column(adata, keys.pseudotime, allow_missing=True).to_numpy(dtype=float)
-        if not np.isfinite(angle).any():
-            raise ValueError(
-                "These cells have no angles to draw."
-                if record["has_cycle"]
-                else f"No cycle was found (p = {record['pvalue']:.2g}), so there are no angles to "
-                f"draw. To see the best circle anyway, run `co.tl.cyclum(adata, force=True)`."
-            )
+        require_angles(record, angle)
         cycling = obs_column(adata, keys.cycling, allow_missing=True).to_numpy(dtype=float)
         resting = np.isfinite(angle) & (cycling < 0.5)
         if not record["has_cycle"] and not (cycling >= 0.5).any():

@@ -12,7 +12,7 @@ import pandas as pd
 from .. import _log
 from .._adata.columns import per_gene
 from .._adata.cyclum import PHASES, cell_slots, find_markers, known_peaks, read_batches
-from .._adata.genes import gene_names
+from .._adata.genes import gene_names, require_genes
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import Scale, read_expression
 from .._adata.results import check_key, store
@@ -81,7 +81,7 @@ def cyclum(
     key_added
         Prefix of the slots written.
     device
-        `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU if there is one and 20,000 cells or more.
+        `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU, if there is one, from 20,000 cells.
     rng
         Seed or generator.
     copy
@@ -130,7 +130,7 @@ def cyclum(
     if process is not None or markers is not None:
         usable = (weights > 0) & survey.expressed
         found, peaks = find_markers(adata, known, usable, survey.gene_totals)
-    floor = float(survey.floor[found].mean()) if process == "cell_cycle" else None
+    floor = survey.resting_floor(found, process)
     batch = batches.codes.astype(int)
     fit = fit_cyclum(
         Problem(expression.rows, survey.detected, batch, weights, found, peaks, floor),
@@ -185,8 +185,6 @@ def cyclum(
 def _weights(adata: AnnData, gene_weights: Any, mask_var: Any) -> np.ndarray:
     weights = np.ones(adata.n_vars)
     if isinstance(gene_weights, Mapping):
-        from .._adata.genes import require_genes
-
         weights[require_genes(adata, list(gene_weights))] = list(gene_weights.values())
     elif gene_weights is not None:
         weights = per_gene(adata, gene_weights, "gene_weights").astype(float)

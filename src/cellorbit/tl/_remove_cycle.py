@@ -45,7 +45,7 @@ def remove_cycle(
     """Subtract the cycle that :func:`cyclum` found, from expression and from velocity.
 
     Where all cells cycle, gene means are kept. In tissue, resting cells stay as they are and
-    dividing cells move to the resting level of their own type. :doc:`/remove_cycle` has the details.
+    dividing cells move to the resting level of their own type. See :doc:`/remove_cycle`.
 
     Parameters
     ----------
@@ -216,7 +216,9 @@ def _correct_expression(
     # The sketch over-represents rare cycling cells, which does a PCA no harm.
     old = principal_axes(before, report.N_COMPONENTS, rng=rng, weights=variable, n_iter=2)
     new = principal_axes(after, N_COMPONENTS, rng=rng, weights=variable, n_iter=3)
-    scores, _ = rows.scan(partial(report.both_pcas, subtract=subtract, old=old, new=new), plan.design)
+    scores, _ = rows.scan(
+        partial(report.both_pcas, subtract=subtract, old=old, new=new), plan.design
+    )
 
     n = min(part.shape[1] for part in scores)
     leading = [part[plan.sketch, :n] for part in scores]

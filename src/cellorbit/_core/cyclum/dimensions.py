@@ -29,7 +29,9 @@ def compare_with_pca(values: Tensor, ring: Ring) -> Dimensions:
     Any further component that stands above a PCA of noise is kept too, as it would bend the angle.
     """
     n = len(ring.linear)
-    circular = (ring.centre + waves(direction(mean_point(ring.posterior))) @ ring.curve) * ring.noise
+    circular = (
+        ring.centre + waves(direction(mean_point(ring.posterior))) @ ring.curve
+    ) * ring.noise
     losses = []
     for rest, n_axes in ((values - circular, n), (values, n + 1)):
         gains = np.r_[0, array(leading_axes(rest, n_axes)[0]).cumsum()] / values.shape[1]

@@ -105,7 +105,7 @@ class Features:
     ) -> Features:
         """Learn the standardisation from these cells."""
         blank = np.empty((0, 0))
-        features = cls(genes, context, blank, blank, blank).recentred(block, batch, n_batches)
+        features = cls(genes, context, blank, blank, blank)._centred(block, batch, n_batches)
         values, scores = features._standardised(block, batch)
         slopes = np.linalg.lstsq(scores, values, rcond=None)[0]
         spread = reciprocal((values - scores @ slopes).std(axis=0))
@@ -115,15 +115,15 @@ class Features:
             slopes=(slopes * spread).astype(np.float32),
         )
 
-    def recentred(self, block: Block, batch: np.ndarray, n_batches: int) -> Features:
-        """With the means and variances of these cells' batches, in the units learnt so far."""
+    def _centred(self, block: Block, batch: np.ndarray, n_batches: int) -> Features:
+        """With the means and variances of these cells' batches."""
         values = np.hstack([dense(block[:, self.genes]), self.context.scores(block)], dtype=float)
         counts = np.bincount(batch, minlength=n_batches + 1)[:, None]
         overall = values.mean(axis=0)
         offsets = group_means(values - overall, batch, n_batches + 1)
         squares = (values - overall - offsets[batch]) ** 2
         within = squares.sum(axis=0) / max(len(values) - np.count_nonzero(counts), 1)
-        # A small batch's mean is partly the phase of its few cells: trust it as far as batches differ.
+        # A small batch's mean is partly its cells' phase: trust it as far as batches differ.
         between = (counts * offsets**2).sum(axis=0) / len(values)
         mean = overall + offsets * counts * between * reciprocal(counts * between + within)
 

@@ -15,6 +15,7 @@ from .features import N_CONTEXT_GENES, Context, find_context
 from .genes import GeneRegression, Rhythms, best_followers, gene_rhythms, held_out_sinusoids
 from .model import Cells, Model, trust_in
 from .network import fit_network
+from .profile import Profile, choose_controls
 from .ring import Ring, direction, mean_point, refine
 from .search import search
 from .sketch import Problem, Sketch, draw_sketch
@@ -47,7 +48,7 @@ def fit_cyclum(
     regression = GeneRegression(sketch.block, sketch.batch, device)
     sd = regression.sd * (problem.weights > 0)
     weights = problem.weights * (sd > 0)
-    n_tried = _linear_limit(n_linear, len(sketch.cells), np.count_nonzero(sd))
+    n_tried = _linear_limit(n_linear, len(sketch.cells), int(np.count_nonzero(sd)))
 
     def em(values: Tensor, genes: np.ndarray, start: Tensor, n_iter: int) -> Ring:
         relative = tensor(problem.weights[genes] / problem.weights[genes].max(), device)
@@ -55,10 +56,10 @@ def fit_cyclum(
         return refine(values, start, n_iter=n_iter, n_linear=n, weights=relative)
 
     if len(markers):
-        context = _context(problem, sketch, sd, rng, device)
+        context = context_of(problem, sketch, sd, rng, device)
         values = tensor(sketch.features(markers, context)[1], device)
         posterior = em(values, markers, starts.from_markers(values, peaks), MARKER_STEPS).posterior
-        verdict = _judge(problem, sketch, rest, context)
+        verdict = judge(problem, sketch, rest, context)
     else:
         context = Context.empty()
         posterior, verdict = search(sketch, weights, rng, device)
@@ -84,14 +85,28 @@ def fit_cyclum(
     else:
         curve = starts.orient_by_convention(ring.curve)
     ring = replace(ring, curve=curve, linear=ring.linear[: dimensions.best])
-    network = fit_network(values, ring, rng)
+    span, network = fit_network(values, ring, rng)
 
-    read, own = np.unique(np.r_[genes, context.genes], return_inverse=True)
-    context = replace(context, genes=own[len(genes) :])
-    features = replace(features, genes=own[: len(genes)], context=context)
-    model = Model(features, *network, len(markers), problem.floor or 0.0, resting, blur**0.5)
+    controls = choose_controls(regression.mean, regression.sd, genes)
+    read, own = np.unique(np.r_[genes, context.genes, controls], return_inverse=True)
+    own_genes, own_context, own_controls = np.split(
+        own, np.cumsum([len(genes), len(context.genes)])
+    )
+    model = Model(
+        features=replace(features, genes=own_genes, context=replace(context, genes=own_context)),
+        noise=array(ring.noise[0]),
+        centre=array(ring.centre[0]),
+        span=span,
+        network=network,
+        peaks=problem.peaks,
+        floor=problem.floor or 0.0,
+        resting=resting,
+        blur=blur**0.5,
+        profile=Profile(regression.mean[read], regression.sd[read], own_controls, np.empty((0, 2))),
+    )
     trust = trust_in(problem.detected)
     cells = model.predict(problem.rows.select(read), problem.batch, trust, device)
+    model = replace(model, profile=model.profile.having_seen(cells.levels))
     held_out = held_out_sinusoids(values, ring)
     regression = regression.allowing_for(np.hstack([scores, cells.embedding[sketch.cells, 2:]]))
     rhythms = gene_rhythms(regression, cells.angle[sketch.cells], genes, held_out)
@@ -118,16 +133,18 @@ def _linear_limit(n_linear: int | None, n_cells: int, n_genes: int) -> int:
     return min(MAX_LINEAR, most) if n_linear is None else n_linear
 
 
-def _context(
+def context_of(
     problem: Problem, sketch: Sketch, sd: np.ndarray, rng: np.random.Generator, device: torch.device
 ) -> Context:
+    """The axes of cell identity, from the most variable genes that are no markers."""
     ranked = np.argsort(-sd, kind="stable")[: np.count_nonzero(sd)]
     candidates = np.sort(ranked[~np.isin(ranked, problem.markers)][:N_CONTEXT_GENES])
     _, markers = sketch.features(problem.markers, Context.empty())
     return find_context(sketch.block, candidates, markers, problem.peaks, sketch.batch, rng, device)
 
 
-def _judge(problem: Problem, sketch: Sketch, rest: Sketch, context: Context) -> Verdict:
+def judge(problem: Problem, sketch: Sketch, rest: Sketch, context: Context) -> Verdict:
+    """The markers' verdict on cycling and resting cells, allowing for depth and identity."""
     both = sketch.joined(rest, problem.markers)
     _, markers = both.features(np.arange(len(problem.markers)), Context.empty())
     scores = np.vstack([context.scores(sketch.block), context.scores(rest.block)])

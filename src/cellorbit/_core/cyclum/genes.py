@@ -101,7 +101,7 @@ class GeneRegression:
         return f_test((effects**2).sum(axis=1) / inflation, left, 2, self.df)
 
     def _common(self, effects: np.ndarray) -> np.ndarray:
-        """What genes of each mean level share: when some genes rise, normalising lowers the rest."""
+        """What genes of each mean level share: when some rise, normalising lowers the rest."""
         order = np.argsort(self.mean, kind="stable")
         order = order[self.squares[order] > 0]
         if len(order) < 5 * CONTROL_GENES:
@@ -113,7 +113,7 @@ class GeneRegression:
 
 
 def held_out_sinusoids(values: Tensor, ring: Ring) -> list[np.ndarray]:
-    """For each fold of the fit's genes, the cells' expected cos θ and sin θ from the other genes."""
+    """For each fold of the fit's genes, the cells' expected cos θ and sin θ from the others."""
     folds = torch.arange(values.shape[1], device=values.device) % N_FOLDS
     return [array(mean_point(ring.locate(values, folds != fold))) for fold in range(N_FOLDS)]
 

@@ -16,6 +16,7 @@ from ..circular import TAU, wrap
 from ..device import array, tensor
 from .features import Context, Features
 from .network import Autoencoder
+from .profile import Profile
 from .resting import RestingState
 
 #: Where G1, S and G2M begin, on the scale of the markers' peaks.
@@ -35,6 +36,8 @@ class Cells:
     cycling: np.ndarray
     #: The cycle's plane, then the linear components.
     embedding: np.ndarray
+    #: `Profile.levels` of the cells that are not empty.
+    levels: np.ndarray
 
     @property
     def phase(self) -> np.ndarray:
@@ -58,17 +61,21 @@ class Model:
     """All that is needed to place a cell. Gene positions count the model's own genes only."""
 
     features: Features
-    #: Features x dimensions, and the ring's centre there: the network's input is their difference.
-    reduction: np.ndarray
+    #: The network's input is `(features / noise - centre) @ span`.
+    noise: np.ndarray
     centre: np.ndarray
+    span: np.ndarray
     network: dict[str, np.ndarray]
-    #: The first so many features are the markers.
-    n_markers: int
+    #: The known peaks of the first features, which are the markers.
+    peaks: np.ndarray
     #: The markers' mean level when they are all off: 0 unless the genes were centred.
     floor: float
     resting: RestingState | None
     #: The model's own error in an angle, which adds to that from the cell's noise.
     blur: float
+    profile: Profile
+    #: The share of the ring's signal that the features carry; under 1 when some were dropped.
+    information: float = 1.0
 
     def to_dict(self) -> dict[str, Any]:
         """Nested dictionaries of arrays and numbers."""
@@ -79,12 +86,18 @@ class Model:
         """The inverse of `to_dict`; a missing `resting` is `None`."""
         features = {**stored["features"], "context": Context(**stored["features"]["context"])}
         resting = stored.get("resting")
-        parts = {"features": Features(**features), "resting": resting and RestingState(**resting)}
+        parts = {
+            "features": Features(**features),
+            "resting": resting and RestingState(**resting),
+            "profile": Profile(**stored["profile"]),
+        }
         return cls(**{**stored, **parts})
 
-    def predict(self, rows: Rows, batch: np.ndarray, trust: np.ndarray, device: torch.device) -> Cells:
+    def predict(
+        self, rows: Rows, batch: np.ndarray, trust: np.ndarray, device: torch.device
+    ) -> Cells:
         """Place every cell of a matrix of the model's genes, in one pass."""
-        (angle, sd, radius, linear, level), _ = rows.scan(
+        (angle, sd, radius, linear, level, levels), _ = rows.scan(
             partial(self._place, device=device), batch, trust
         )
         angle, cycling = wrap(angle.astype(float)), np.ones(len(angle))
@@ -97,15 +110,16 @@ class Model:
         embedding = np.hstack([plane, linear], dtype=np.float32)
         empty = trust == 0
         angle[empty], sd[empty], cycling[empty], embedding[empty] = np.nan, np.pi, 0.5, 0
-        return Cells(angle, sd, cycling, embedding)
+        return Cells(angle, sd, cycling, embedding, levels[~empty])
 
     def _place(
         self, block: Block, batch: np.ndarray, trust: np.ndarray, device: torch.device
     ) -> tuple[list[np.ndarray], tuple[()]]:
         values = tensor(self.features(block, batch), device)
-        reduced = values @ tensor(self.reduction, device) - tensor(self.centre, device)
-        cells = Autoencoder(self.network, device).place(
-            reduced, tensor(trust**2, device)
-        )
-        level = marker_level(block[:, self.features.genes[: max(self.n_markers, 1)]], self.floor)
-        return [*map(array, (cells.angle, cells.sd, cells.radius, cells.linear)), level], ()
+        reduction, centre = self.span / self.noise[:, None], self.centre @ self.span
+        reduced = values @ tensor(reduction, device) - tensor(centre, device)
+        network = Autoencoder(self.network, device)
+        cells = network.place(reduced, tensor(self.information * trust**2, device))
+        level = marker_level(block[:, self.features.genes[: max(len(self.peaks), 1)]], self.floor)
+        placed = map(array, (cells.angle, cells.sd, cells.radius, cells.linear))
+        return [*placed, level, self.profile.levels(block)], ()

@@ -104,7 +104,9 @@ class Autoencoder(nn.Module):
         return Placement(angle, variance.sqrt(), radius[:, 0], linear)
 
 
-def start_network(x: Tensor, curve: Tensor, linear: Tensor, rng: np.random.Generator) -> Autoencoder:
+def start_network(
+    x: Tensor, curve: Tensor, linear: Tensor, rng: np.random.Generator
+) -> Autoencoder:
     """A network with this decoder, and an encoder that already all but inverts it."""
     discounted = discount(curve, linear)
     evidence = x @ discounted.T
@@ -126,7 +128,9 @@ def start_network(x: Tensor, curve: Tensor, linear: Tensor, rng: np.random.Gener
         target = mean_point(log_likelihood(evidence, curve @ discounted.T, basis).softmax(dim=1))
         hidden = network.hidden(x)
         ridge = 1e-3 * len(x) * torch.eye(HIDDEN[1], device=x.device)
-        network.weights["w3"].copy_(torch.linalg.solve(hidden.T @ hidden + ridge, hidden.T @ target))
+        network.weights["w3"].copy_(
+            torch.linalg.solve(hidden.T @ hidden + ridge, hidden.T @ target)
+        )
     return network
 
 
@@ -177,15 +181,14 @@ class _Adam:
 
 def fit_network(
     values: Tensor, ring: Ring, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Reduce the genes to the span of the ring's decoder, which loses nothing, and train there.
 
-    Returns the reduction, the ring's centre after it, and the network's weights.
+    Returns an orthonormal basis of that span, and the network's weights.
     """
     span, triangle = torch.linalg.qr(torch.cat([ring.curve, ring.linear]).T)
     span = span * torch.where(triangle.diagonal() < 0, -1.0, 1.0)
-    reduction, centre = span / ring.noise.T, ring.centre @ span
-    reduced = values @ reduction - centre
+    reduced = (values / ring.noise - ring.centre) @ span
     network = start_network(reduced, ring.curve @ span, ring.linear @ span, rng)
     train(network, reduced)
-    return array(reduction), array(centre), network.export()
+    return array(span), network.export()

@@ -67,8 +67,10 @@ class Removal:
         return np.where(np.isfinite(fitted).all(axis=0), fitted, 0).astype(np.float32)
 
 
-def subtract(block: Block, design: np.ndarray, genes: np.ndarray, coefficients: np.ndarray) -> Block:
-    """A new block without the cycle. A sparse one gains entries only in cycling cells' `genes`."""
+def subtract(
+    block: Block, design: np.ndarray, genes: np.ndarray, coefficients: np.ndarray
+) -> Block:
+    """A block without the cycle. A sparse one gains entries in cycling cells' `genes` only."""
     if not sparse.issparse(block):
         corrected = block.copy()
         corrected[:, genes] -= design @ coefficients
@@ -103,16 +105,18 @@ def subtract_from_velocity(
     coefficients: np.ndarray,
     state_coefficients: np.ndarray,
 ) -> Block:
-    """A velocity without the cycle, in the units of the corrected state: d log1p(x) = dx / (1+x)."""
+    """A velocity without the cycle, in units of the corrected state: d log1p(x) = dx / (1+x)."""
     before, level = dense(velocity[:, genes]), dense(state[:, genes])
     growth = 1 + _corrected_state(level, design, state_coefficients)
     after = (before / (1 + level) - design @ coefficients) * growth
-    return _with_genes(velocity, genes, before, np.where(design.any(1)[:, None], after, before))
+    return _with_genes(
+        velocity, genes, before, np.where(design.any(axis=1, keepdims=True), after, before)
+    )
 
 
 def _corrected_state(state: np.ndarray, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     after = np.maximum(np.expm1(np.log1p(state) - design @ coefficients), 0)
-    return np.where(design.any(axis=1)[:, None], after, state)
+    return np.where(design.any(axis=1, keepdims=True), after, state)
 
 
 def _with_genes(block: Block, genes: np.ndarray, before: np.ndarray, after: np.ndarray) -> Block:
@@ -121,7 +125,9 @@ def _with_genes(block: Block, genes: np.ndarray, before: np.ndarray, after: np.n
         block[:, genes] = after
         return block
     change = sparse.csr_matrix(np.nan_to_num(after - before))
-    return block + sparse.csr_matrix((change.data, genes[change.indices], change.indptr), block.shape)
+    return block + sparse.csr_matrix(
+        (change.data, genes[change.indices], change.indptr), block.shape
+    )
 
 
 def phase_terms(angle: np.ndarray, plane: np.ndarray, n_harmonics: int | None) -> np.ndarray:

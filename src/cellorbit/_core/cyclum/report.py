@@ -24,7 +24,7 @@ class Judge:
     cycling: np.ndarray
 
     def shares(self, block: Block) -> tuple[np.ndarray, float]:
-        """The share of variance that is periodic in the angle beyond chance: by column, and in all."""
+        """The share of variance that is periodic beyond chance: by column, and in all."""
         angle = self.angle[self.cycling]
         if len(angle) == 0:
             return np.zeros(block.shape[1]), 0.0

@@ -39,7 +39,9 @@ class RestingState:
         return expit(self.log_odds(level))
 
 
-def _log_joint(x: np.ndarray, weights: np.ndarray, means: np.ndarray, sds: np.ndarray) -> np.ndarray:
+def _log_joint(
+    x: np.ndarray, weights: np.ndarray, means: np.ndarray, sds: np.ndarray
+) -> np.ndarray:
     z = (x - means[..., None]) / sds[..., None]
     return np.log(weights / sds)[..., None] - z**2 / 2
 
@@ -68,7 +70,9 @@ def find_resting(level: np.ndarray) -> RestingState | None:
         shares = np.exp(joint - evidence)
 
     # BIC: three more parameters than one Gaussian.
-    gain = evidence[:, 0] @ counts + len(root) * (np.log(root.std()) + 0.5) - 1.5 * np.log(len(root))
+    gain = (
+        evidence[:, 0] @ counts + len(root) * (np.log(root.std()) + 0.5) - 1.5 * np.log(len(root))
+    )
     levels = means**2 + sds**2
     gain[levels[:, 0] >= OFF * levels[:, 1]] = -np.inf
     best = gain.argmax()

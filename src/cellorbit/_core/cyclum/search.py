@@ -1,4 +1,4 @@
-"""The ab initio search: which plane of the leading components holds a ring?"""
+"""The ab initio search for a plane of the leading components that holds a ring."""
 
 from __future__ import annotations
 

@@ -64,7 +64,7 @@ def draw_sketch(problem: Problem) -> tuple[Sketch, Sketch, RestingState | None]:
     sound = trust_in(problem.detected) == 1
     if sound.sum() < MIN_CELLS:
         raise ValueError(
-            f"A cycle needs at least {MIN_CELLS} cells with expression, but there are {sound.sum()}."
+            f"A cycle needs at least {MIN_CELLS} cells with expression; there are {sound.sum()}."
         )
     level, resting, cycling = problem.detected, None, sound
     if problem.floor is not None:

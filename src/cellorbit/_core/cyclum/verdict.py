@@ -50,7 +50,7 @@ class Verdict:
 def marker_verdict(
     markers: np.ndarray, peaks: np.ndarray, covariates: np.ndarray, cycling: np.ndarray
 ) -> Verdict:
-    """Do the standardised markers vary together as their peaks predict, and round a loop?
+    """Whether the standardised markers vary together as their peaks predict, and round a loop.
 
     The test permutes the peaks, which keeps every correlation in the data. Two things pass it that
     are no cycle, and get a p-value of 1: a trace too faint to place any cell, and an open trend
@@ -90,7 +90,8 @@ def _order_test(values: np.ndarray, peaks: np.ndarray) -> float:
     # The same draws every time: a verdict must not turn on the seed.
     drawn = np.random.default_rng(0).permuted(np.tile(peaks, (N_DRAWS, 1)), axis=1)
     angles = np.vstack([peaks, drawn])
-    scores = sum(((wave @ correlation) * wave).sum(axis=1) for wave in (np.cos(angles), np.sin(angles)))
+    waves = np.stack([np.cos(angles), np.sin(angles)])
+    scores = ((waves @ correlation) * waves).sum(axis=(0, 2))
     return float(np.mean(scores >= scores[0] - 1e-9))
 
 
@@ -118,7 +119,7 @@ def neighbour_pairs(scores: np.ndarray) -> np.ndarray:
 
 
 def shape_verdict(plane: np.ndarray, pairs: np.ndarray) -> Verdict:
-    """Do the cells form a closed ring round a hole, in a plane where the fitted ring has radius 1?
+    """Whether cells form a closed ring round a hole, where the fitted ring has radius 1.
 
     Under the null, which covers any cloud with one mode, some quarter of the ring is hardly denser
     than its centre: a binomial test. Arcs, helices, trees and clusters can pass that, so
