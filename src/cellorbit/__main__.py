@@ -1,0 +1,146 @@
+"""The whole workflow in one command: `python -m cellorbit [FILE.h5ad] [-o DIR]`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import sparse
+
+from . import datasets, pl, tl
+from ._adata.columns import require_key
+
+#: Columns of `obs` that usually hold cell types, best first.
+CELL_TYPES = ("cell_type", "celltype", "clusters", "leiden", "louvain")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the workflow, or exit with a message that says why it cannot be run."""
+    parser = argparse.ArgumentParser(
+        prog="python -m cellorbit",
+        description="Find the cell cycle, remove it, and find the lineages. Writes a copy of the "
+        "data with the results, and a figure.",
+    )
+    parser.add_argument("file", nargs="?", type=Path, help="an .h5ad file; by default a simulation")
+    parser.add_argument("-o", "--out", type=Path, help="output folder; by default a new one here")
+    parser.add_argument("--groupby", help="column of obs with the cell types, to name the paths")
+    options = parser.parse_args(arguments)
+    try:
+        _run(options.file, options.out, options.groupby)
+    except (KeyError, ValueError, OSError, MemoryError) as error:
+        sys.exit(f"cellorbit: {_reason(error)}")
+
+
+def _reason(error: Exception) -> str:
+    return str(error.args[0] if isinstance(error, KeyError) else error)
+
+
+def _run(file: Path | None, folder: Path | None, groupby: str | None) -> None:
+    name = "simulated" if file is None else file.stem
+    if folder is None:
+        names = (f"cellorbit_{name}" + (f"_{n}" if n > 1 else "") for n in count(1))
+        folder = next(path for path in map(Path, names) if not path.exists())
+    result, picture = folder / f"{name}_cellorbit.h5ad", folder / f"{name}_cellorbit.png"
+    if file is not None and any(p.exists() and p.samefile(file) for p in (result, picture)):
+        raise ValueError(f"The result would overwrite {file}. Choose another folder with -o.")
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file, but -o names a folder.")
+    try:
+        adata = datasets.simulate_trajectory() if file is None else ad.read_h5ad(file)
+    except OSError as error:
+        raise ValueError(f"Cannot read {file} as an .h5ad file: {error}") from error
+    if groupby is not None:
+        require_key(groupby, adata.obs.columns, "adata.obs")
+    complete = [column for column in CELL_TYPES if column in adata.obs]
+    groupby = groupby or next((c for c in complete if adata.obs[c].notna().all()), None)
+
+    has_cycle, has_paths = _analyse(adata, groupby)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Files that were read with pandas 3 hold its strings, which anndata writes only when told to.
+    with ad.settings.override(allow_write_nullable_strings=True):
+        adata.write_h5ad(result)
+    _draw(adata, groupby, has_cycle, has_paths).savefig(picture, dpi=200)
+    print(f"Wrote {result} and {picture}")
+
+
+def _analyse(adata: ad.AnnData, groupby: str | None) -> tuple[bool, bool]:
+    """Run each tool that the data allows; say whether there is a cycle, and whether paths."""
+    has_paths = "velocity" in adata.layers or {"spliced", "unspliced"} <= set(adata.layers)
+    print(f"Fitting the cell cycle to {adata.n_obs} cells x {adata.n_vars} genes")
+    try:
+        tl.cyclum(adata)
+        has_cycle = bool(adata.uns["cyclum"]["has_cycle"])
+    except ValueError as error:
+        if not has_paths:
+            raise
+        print(f"Going on without the cycle: {error}")
+        has_cycle = False
+    if has_cycle:
+        print(f"{(adata.obs['cyclum_cycling'] > 0.5).mean():.0%} of the cells are cycling")
+    if has_paths and "velocity" not in adata.layers:
+        print("Estimating velocity with scvelo")
+        _add_velocity(adata)
+    if has_cycle:
+        tl.remove_cycle(adata)
+    if has_paths:
+        tl.cpvgti(
+            adata, vkey="velocity_cycle_removed" if has_cycle else "velocity", groupby=groupby
+        )
+        print(adata.uns["cpvgti"]["paths"][["label", "n_cells", "support"]].round(2).to_string())
+    else:
+        print("There is no velocity and there are no spliced counts, so no lineages are sought")
+    return has_cycle, has_paths
+
+
+def _add_velocity(adata: ad.AnnData) -> None:
+    """Run scvelo's deterministic recipe on a copy, as it rescales the counts and drops genes."""
+    with warnings.catch_warnings():
+        import scanpy as sc
+        import scvelo as scv
+
+        counts = {
+            n: sparse.csr_matrix(adata.layers[n], dtype="f4") for n in ("spliced", "unspliced")
+        }
+        work = ad.AnnData(counts["spliced"].copy(), layers={n: c.copy() for n, c in counts.items()})
+        scv.settings.verbosity = 0
+        scv.pp.filter_and_normalize(work, min_shared_counts=20)
+        if min(work.shape) < 3:
+            raise ValueError("Too few genes have both spliced and unspliced counts for a velocity.")
+        sc.pp.log1p(work)
+        sc.pp.pca(work, n_comps=min(30, min(work.shape) - 1))
+        sc.pp.neighbors(work, n_neighbors=30)
+        scv.pp.moments(work, n_pcs=None, n_neighbors=None)
+        scv.tl.velocity(work, mode="deterministic")
+    kept = work.var_names.astype(int).to_numpy()
+    for name in ("Ms", "Mu", "velocity"):
+        part = sparse.csr_matrix(work.layers[name], dtype=np.float32)
+        adata.layers[name] = sparse.csr_matrix(
+            (part.data, kept[part.indices], part.indptr), adata.shape
+        )
+    usable = np.zeros(adata.n_vars, dtype=bool)
+    usable[kept] = work.var.get("velocity_genes", True)
+    adata.var["velocity_genes"] = usable
+
+
+def _draw(adata: ad.AnnData, groupby: str | None, has_cycle: bool, has_paths: bool) -> Figure:
+    n_panels = max(has_cycle + has_paths, 1)
+    figure = Figure(figsize=(5.5 * n_panels, 4.5), layout="constrained")
+    axes = [part.subplots() for part in figure.subfigures(1, n_panels, squeeze=False).flat]
+    if has_cycle:
+        pl.cyclum(adata, color=groupby, ax=axes[0], show=False)
+    if has_paths:
+        pl.cpvgti(adata, ax=axes[-1], show=False)
+    elif not has_cycle:
+        pl.cycle_dimensions(adata, ax=axes[0], show=False)
+    return figure
+
+
+if __name__ == "__main__":
+    main()
