@@ -98,6 +98,13 @@ class Graph:
         return max(LINK_SPREADS * self.spread, GAP_RADII * self.radius)
 
     @property
+    def inward_flow(self) -> np.ndarray:
+        """The `flow` of a velocity that points at the average cell from everywhere."""
+        middle = np.average(self.centers, axis=0, weights=self.counts)
+        cosine = _cosines(self.centers, middle - self.centers, self.distance)
+        return (cosine - cosine.T) / 2
+
+    @property
     def sparsity(self) -> np.ndarray:
         """A factor on a link's cost that keeps routes to where the cells are."""
         return np.outer(self.counts, self.counts) ** -0.25

@@ -49,6 +49,15 @@ class Landscape:
         """Which populations are nearer to the tip than the skeleton is."""
         return self.depth[tip] < self.depth[tip, skeleton].min()
 
+    def spur(self, tip: int, skeleton: np.ndarray) -> np.ndarray:
+        """The route from the skeleton out to a tip."""
+        fork = skeleton[self.ridges.cost[skeleton, tip].argmin()]
+        return np.array(self.ridges.route(fork, tip))
+
+    def is_novel(self, tip: int, skeleton: np.ndarray, least: float) -> bool:
+        """Whether a population lies beyond `least` from the skeleton's convex hull."""
+        return self.most_novel(skeleton, self.mask([tip]), least) is not None
+
     def most_novel(self, skeleton: np.ndarray, allowed: np.ndarray, least: float) -> int | None:
         """The allowed population farthest from the skeleton's convex hull, if beyond `least`."""
         graph, best = self.graph, None

@@ -20,6 +20,9 @@ RESAMPLE_CELLS = 2000
 TOLERANCE = 0.3
 #: The score that the flow along a resampled path needs, to count as giving its direction.
 DIRECTION_SCORE = 1.64
+#: The mean cosine that it needs along all paths of a part. The roots were chosen to suit the flow,
+#: so on long paths even noise is significant, with cosines of up to 0.1.
+LEAST_FLOW = 0.125
 
 
 def resamples(
@@ -53,22 +56,35 @@ def path_support(structure: Structure, others: list[Structure], *, oriented: boo
 
 
 def _directed(structure: Structure) -> list[Path]:
-    """The paths that the velocity runs along, in the parts whose paths it runs along as a whole.
-
-    Meaningless velocity points from every tip to the middle, which suits some path by itself.
-    """
+    """The paths that the velocity runs along, in the parts whose paths it runs along as a whole."""
     paths = []
     for part in structure.parts:
         wanted = [path for path in part.paths if path.wanted]
-        links = np.unique(np.hstack([path.steps for path in wanted]), axis=1)
-        whole = part.graph.flow_score(*links)
+        whole = _runs_along(part.graph, *np.unique(np.hstack([p.steps for p in wanted]), axis=1))
         paths += [
             replace(path, route=part.nodes[path.route])
             for path in wanted
             # A loop has had its direction tested already.
-            if path.loop or min(whole, part.graph.flow_score(*path.steps)) > DIRECTION_SCORE
+            if path.loop or (whole and part.graph.flow_score(*path.steps) > DIRECTION_SCORE)
         ]
     return paths
+
+
+def _runs_along(graph: Graph, source: np.ndarray, target: np.ndarray) -> bool:
+    """Whether the flow on these links is significant, and more than a pull to the average cell.
+
+    Unspliced counts that say nothing give the velocity `constant - γ s`, which points from every
+    tip to the middle, and so suits some paths by itself.
+    """
+    if graph.flow_score(source, target) <= DIRECTION_SCORE:
+        return False
+    flow, pull, length = graph.flow, graph.inward_flow, graph.distance * graph.linked
+    strength = (length * flow * pull).sum() / ((length * pull**2).sum() + TINY)
+    means = (
+        np.average(values[source, target], weights=length[source, target])
+        for values in (flow, flow - max(strength, 0) * pull)
+    )
+    return bool(min(means) > LEAST_FLOW)
 
 
 def _found(structure: Structure, graph: Graph, others: list[Path]) -> np.ndarray:

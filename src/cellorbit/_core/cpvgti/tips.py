@@ -22,12 +22,17 @@ ROOT_RISE = 0.2
 SIDE_RISE = 0.1
 #: A tip that is no maximum of distance must be this late, as a share of the longest path.
 LATE = 0.6
+#: The score that the flow out to a maximum needs, if that is not prominent (one-sided p = 0.01).
+SHORT_SCORE = 2.33
+ROUNDS = 2
 
 # Lengths, as (spreads of the data, population radii). A length must exceed both.
 #: How far a maximum of distance must rise above its surroundings...
 PROMINENCE = (0.3, 2.5)
 #: ...and lie from any mixture of the states on the other paths.
 PROMINENT_NOVELTY = (0.25, 1.5)
+#: How far from any such mixture a lesser maximum must lie: the end of a short branch.
+SHORT_NOVELTY = (0.3, 2.5)
 #: How far from any such mixture an end, or a further root, must lie if it is no such maximum.
 END_NOVELTY = (0.6, 2.0)
 ROOT_NOVELTY = (1.0, 2.0)
@@ -62,12 +67,10 @@ def find_tips(graph: Graph, loops: list[np.ndarray], hints: Hints) -> Tips:
     depth = land.depth[roots].min(axis=0)
     named = [int(np.where(mask, depth, -1).argmax()) for mask in hints.ends.values()]
     ends = _ends(land, roots, named)
-    last = land.last(roots)
     if not hints.roots:
-        early = land.potential < ROOT_LEVEL
-        ends = [e for e in ends if not (early[e] and _rise(land, e, roots, last) > SIDE_RISE)]
+        ends = [end for end in ends if not _is_side_entrance(land, end, roots, named + ends)]
     if not (named or ends or loops):
-        ends = [last]
+        ends = [land.last(roots)]
     return Tips(roots, named + ends)
 
 
@@ -128,6 +131,17 @@ def _rise(land: Landscape, tip: int, roots: list[int], end: int) -> float:
     return float(land.potential[junction] - land.potential[tip])
 
 
+def _is_side_entrance(land: Landscape, tip: int, roots: list[int], ends: list[int]) -> bool:
+    """Whether an early tip leads into the paths and not out of them.
+
+    A whole branch is never one, however its arrows point: its cells need a path of their own.
+    """
+    if land.potential[tip] >= ROOT_LEVEL or _rise(land, tip, roots, land.last(roots)) <= SIDE_RISE:
+        return False
+    others = land.skeleton(roots, [end for end in ends if end != tip])
+    return not land.is_novel(tip, others, _length(land.graph, ROOT_NOVELTY))
+
+
 def _ends(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
     """The ends other than the named ones.
 
@@ -136,15 +150,8 @@ def _ends(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
     """
     graph, height = land.graph, land.depth[roots].min(axis=0)
     small, large = _length(graph, PROMINENT_NOVELTY), _length(graph, END_NOVELTY)
-    peaks = _peaks(land, height)
-    ends: list[int] = []
-    for peak in peaks:
-        if (
-            land.most_novel(land.skeleton(roots, named + ends), land.mask([peak]), small)
-            is not None
-        ):
-            ends.append(peak)
-    if not (named or ends or land.on_loop.any()):
+    peaks = _ends_at_maxima(land, roots, named)
+    if not (named or peaks or land.on_loop.any()):
         return []
 
     def late(skeleton: np.ndarray) -> np.ndarray:
@@ -152,21 +159,41 @@ def _ends(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
         beside_loop = land.on_loop[skeleton[land.depth[:, skeleton].argmin(axis=1)]]
         return (height > LATE * height.max()) & ~beside_loop
 
-    while True:
-        skeleton = land.skeleton(roots, named + ends)
-        if (tip := land.most_novel(skeleton, late(skeleton), large)) is None:
-            break
-        ends.append(tip)
+    ends = list(peaks)
+    # An end that is chosen again may move to a sister branch, and leave its own to the next round.
+    for _ in range(ROUNDS):
+        while True:
+            skeleton = land.skeleton(roots, named + ends)
+            if (tip := land.most_novel(skeleton, late(skeleton) | land.mask(peaks), large)) is None:
+                break
+            ends.append(tip)
 
-    # The first ends were chosen without the later ones: choose each again, or drop it.
-    for end in ends[::-1] if len(named + ends) > 1 else []:
-        others = [other for other in ends if other != end]
-        skeleton = land.skeleton(roots, named + others)
-        tip = land.most_novel(skeleton, late(skeleton) & land.branch(end, skeleton), large)
-        if tip is None:
-            tip = land.most_novel(skeleton, land.mask([end]), small if end in peaks else large)
-        if tip is not None:
-            ends[ends.index(end)] = tip
-        elif named or others:
-            ends = others
+        # The first ends were chosen without the later ones: choose each again, or drop it.
+        for end in ends[::-1] if len(named + ends) > 1 else []:
+            others = [other for other in ends if other != end]
+            skeleton = land.skeleton(roots, named + others)
+            tip = land.most_novel(skeleton, late(skeleton) & land.branch(end, skeleton), large)
+            if tip is not None:
+                ends[ends.index(end)] = tip
+            elif (named or others) and not land.is_novel(
+                end, skeleton, small if end in peaks else large
+            ):
+                ends = others
+    return ends
+
+
+def _ends_at_maxima(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
+    """The maxima of the distance from the roots that are prominent, or that the velocity runs to."""
+    graph, ends = land.graph, list[int]()
+    for peak, rise in prominences(land.depth[roots].min(axis=0), graph.linked).items():
+        if rise <= graph.radius:
+            continue
+        skeleton = land.skeleton(roots, named + ends)
+        if rise > _length(graph, PROMINENCE):
+            if land.is_novel(peak, skeleton, _length(graph, PROMINENT_NOVELTY)):
+                ends.append(peak)
+        elif land.is_novel(peak, skeleton, _length(graph, SHORT_NOVELTY)):
+            spur = land.spur(peak, skeleton)
+            if graph.flow_score(spur[:-1], spur[1:]) > SHORT_SCORE:
+                ends.append(peak)
     return ends
