@@ -7,6 +7,10 @@ import numpy as np
 from .geometry import TINY, hull_distance
 from .graph import Graph, fewest_cells, shortest_paths
 
+#: Of populations about equally novel, the fullest is the tip: cells gather at a fate, and the few
+#: that are on their way between two fates look novel too. This is the power of the cell count.
+FULLNESS = 0.1
+
 
 class Landscape:
     """Distances and flow in one connected part, where a loop counts as one point."""
@@ -60,16 +64,19 @@ class Landscape:
 
     def most_novel(self, skeleton: np.ndarray, allowed: np.ndarray, least: float) -> int | None:
         """The allowed population farthest from the skeleton's convex hull, if beyond `least`."""
-        graph, best = self.graph, None
+        graph, best, highest = self.graph, None, 0.0
         # The distance from the nearest corner bounds that from the hull, and spares most solves.
-        bound = np.where(allowed, graph.distance[:, skeleton].min(axis=1), 0)
-        for node in np.argsort(-bound).tolist():
-            if bound[node] <= least:
+        bound = graph.distance[:, skeleton].min(axis=1)
+        favour = graph.counts**FULLNESS
+        merit = np.where(allowed & (bound > least), bound * favour, 0)
+        for node in np.argsort(-merit).tolist():
+            if merit[node] <= highest:
                 break
             if graph.counts[self.branch(node, skeleton)].sum() < fewest_cells(graph.counts):
                 continue
-            if (novelty := hull_distance(graph.centers[node], graph.centers[skeleton])) > least:
-                best, least = node, novelty
+            novelty = hull_distance(graph.centers[node], graph.centers[skeleton])
+            if novelty > least and novelty * favour[node] > highest:
+                best, highest = node, novelty * favour[node]
         return best
 
 
