@@ -64,10 +64,10 @@ def load_with_velocity(name):
     return _with_velocity(name).copy()
 
 
-def print_table(rows, columns):
+def print_table(rows, columns, digits=2):
     """Print rows as a Markdown table."""
     print("| " + " | ".join(columns) + " |\n|" + "---|" * len(columns))
     for row in rows:
-        cells = (f"{value:.2f}" if isinstance(value, float) else str(value) for value in row)
+        cells = (f"{value:.{digits}f}" if isinstance(value, float) else str(value) for value in row)
         print("| " + " | ".join(cells) + " |", flush=True)
     print()
