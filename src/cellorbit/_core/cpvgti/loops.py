@@ -8,8 +8,11 @@ from ..circular import difference
 from .geometry import TINY
 from .graph import Graph, shortest_paths
 
-#: Standard deviations by which every half of a ring must flow forward (one-sided p = 0.01).
-LOOP_SCORE = 2.33
+#: Standard deviations by which every half of a ring must flow forward (one-sided p = 0.05). To
+#: this is added the ring's widest gap: a lineage that curls back also flows forward on each half.
+LOOP_SCORE = 1.64
+#: No flow closes a ring across a wider gap. Both are in units of `Graph.widest_gap`.
+MAX_GAP = 1.25
 MAX_CANDIDATES = 40
 #: A further loop must keep this share of its length well away from the loops found before.
 NEW_SHARE = 0.2
@@ -39,7 +42,13 @@ def find_loops(graph: Graph, velocity: np.ndarray, phase: np.ndarray | None) -> 
     `velocity` is each population's mean velocity, and `phase` its mean of `exp(iθ)` on a fitted
     cell cycle, if there is one.
     """
-    rings = [ring for ring in _round_trips(graph) if circulation(graph, ring) > LOOP_SCORE]
+    # An end may lie near its root. Flow across the gap, in the ring's direction, narrows it.
+    gaps = graph.distance * (1 - graph.flow) / (graph.widest_gap + TINY)
+    rings = [
+        ring
+        for ring in _round_trips(graph, gaps < MAX_GAP)
+        if circulation(graph, ring) > LOOP_SCORE + gaps[ring, np.roll(ring, -1)].max()
+    ]
     # Of the many rings round one hole, keep the one that carries most cells.
     rings.sort(key=lambda ring: -graph.counts[ring] @ graph.flow[ring, np.roll(ring, -1)])
     if phase is not None:
@@ -51,11 +60,8 @@ def find_loops(graph: Graph, velocity: np.ndarray, phase: np.ndarray | None) -> 
     return loops
 
 
-def _round_trips(graph: Graph) -> list[np.ndarray]:
+def _round_trips(graph: Graph, passable: np.ndarray) -> list[np.ndarray]:
     """The simple rings, there and back by shortest paths, with the clearest net flow."""
-    # An end may lie near its root. Only flow across the gap, in the ring's direction, closes it.
-    gaps = graph.distance * (1 - graph.flow)
-    passable = gaps < graph.widest_gap
     paths = shortest_paths(np.where(passable, graph.weight * graph.sparsity, np.inf))
     net, squares = (
         paths.totals(graph.flow * graph.distance),
