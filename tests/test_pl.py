@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from cpvgti_data import simulated
 from test_pl_support import (
     ONE_COLUMN,
     PLOTS,
@@ -116,8 +117,9 @@ def test_scanpys_figure_settings_are_respected(adata):
     assert (ax.images[0].cmap.name, ax.xaxis.label.get_fontsize()) == ("magma", 12)
 
 
-def contents(adata, name):
-    figure = figure_of(getattr(co.pl, name)(adata, **PLOTS[name]))
+def contents(adata, name, arguments=None):
+    arguments = PLOTS[name] if arguments is None else arguments
+    figure = figure_of(getattr(co.pl, name)(adata, **arguments))
     parts = [line.get_xydata() for ax in figure.axes for line in ax.lines]
     parts += [dots.get_offsets() for ax in figure.axes for dots in ax.collections]
     parts += [image.get_array() for ax in figure.axes for image in ax.images]
@@ -150,6 +152,35 @@ def test_a_subset_that_empties_a_path_is_drawn_without_it(adata):
     assert "ring" not in assert_legible(co.pl.cpvgti(view).figure)
     assert not {"ring", "up"} & set(assert_legible(figure_of(co.pl.gene_trends(view))))
     assert view.is_view
+
+
+@pytest.fixture(scope="module")
+def analysed():
+    adata = simulated("cycle_tree", 900)
+    adata.obs["clusters"] = adata.obs["clusters"].cat.rename_categories(lambda name: f"{name}/$é")
+    adata.obs["half"] = np.where(np.arange(adata.n_obs) % 2, "a", "b")
+    co.tl.cyclum(adata)
+    co.tl.compare_cycle(adata, "half")
+    co.tl.remove_cycle(adata)
+    co.tl.cpvgti(adata, groupby="clusters")
+    co.tl.rank_path_genes(adata)
+    return adata
+
+
+def test_the_tools_own_results_survive_a_file_and_a_subset(analysed, reload):
+    loaded = reload(analysed.copy())
+    subset = loaded[::-2, 5:]
+    for name in PLOTS:
+        np.testing.assert_array_equal(contents(loaded, name, {}), contents(analysed, name, {}))
+        assert assert_legible(figure_of(getattr(co.pl, name)(subset)))
+        plt.close("all")
+    gene = subset.var_names[0]
+    for get in (co.get.cycle_genes, co.get.cycle_comparison, co.get.path_genes):
+        pd.testing.assert_frame_equal(*(get(part).astype(str) for part in (loaded, analysed)))
+        assert set(get(subset).reset_index()["gene"]) == set(subset.var_names)
+    trends = [co.get.gene_trends(part, genes=gene)["mean"] for part in (analysed, subset)]
+    assert trends[0].corr(trends[1]) > 0.9
+    assert co.get.population_graph(subset).edges == co.get.population_graph(analysed).edges
 
 
 def test_importing_does_not_load_pyplot_scvelo_or_torch():

@@ -12,7 +12,7 @@ import pandas as pd
 from .._adata.columns import frame, listing, require_key
 from .._adata.genes import find_genes, require_genes
 from .._adata.keys import CpvgtiKeys
-from .._adata.matrices import Expression, read_expression, read_matrix
+from .._adata.matrices import LARGEST_LOG, Survey, read_matrix, reread_expression
 from .._adata.results import read_result
 from .._core.blocks import Block, Rows, entries
 from .._core.trends import GRID, Trend, bin_rows, smooth
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 #: One name, or several.
 Names = str | Sequence[str]
+#: About so many cells show that a matrix is logged.
+GLANCE = 500
 
 
 def as_list(names: Names) -> list[str]:
@@ -89,24 +91,35 @@ class Paths:
         return [f"{aliases[path][1]} ({path})" for path in self.ids]
 
 
-def read_genes(adata: AnnData, source: Expression | Rows, genes: Sequence[str]) -> Block:
+def read_genes(adata: AnnData, rows: Rows, genes: Sequence[str]) -> Block:
     """Some named genes, in memory. Of columns that share a name, the most expressed is read."""
     positions = require_genes(adata, genes)
-    if isinstance(source, Expression) and not adata.var_names.is_unique:
-        best = find_genes(adata, [[gene] for gene in genes], rank=source.survey.gene_totals)
+    if adata.var_names[adata.var_names.duplicated()].isin(adata.var_names[positions]).any():
+        totals = np.nan_to_num(Survey.of(rows).gene_totals)
+        best = find_genes(adata, [[gene] for gene in genes], rank=totals)
         positions = np.where(best < 0, positions, best)
-    rows = source.rows if isinstance(source, Expression) else source
     return rows.select(positions).take(np.arange(adata.n_obs))
 
 
-def read_values(adata: AnnData, layer: str | None) -> Expression | Rows:
+def log_expression(adata: AnnData, params: Mapping[str, Any] | None = None) -> Rows:
+    """Log expression, from `X` or from where the fit with these `params` read it."""
+    params = params or {}
+    rows = read_matrix(adata, params.get("layer"))
+    if rows.in_memory and adata.n_obs > GLANCE and params.get("stated_scale") != "linear":
+        # A survey of all cells takes longer than drawing them. If some look logged, only a large
+        # value in another could change that.
+        glance = Survey.of(Rows(rows.take(np.arange(0, adata.n_obs, adata.n_obs // GLANCE))))
+        if glance.guess_scale() == "log" and entries(rows.source).max(initial=0) <= LARGEST_LOG:
+            return rows
+    return reread_expression(adata, params).rows
+
+
+def read_values(adata: AnnData, layer: str | None) -> Rows:
     """Log expression, or a layer as it is."""
-    return read_expression(adata) if layer is None else read_matrix(adata, layer)
+    return log_expression(adata) if layer is None else read_matrix(adata, layer)
 
 
-def fit_trends(
-    adata: AnnData, source: Expression | Rows, genes: Sequence[str], paths: Paths
-) -> list[Trend]:
+def fit_trends(adata: AnnData, source: Rows, genes: Sequence[str], paths: Paths) -> list[Trend]:
     """The trends of some named genes on each path."""
     values = read_genes(adata, source, genes)
     if not np.isfinite(entries(values)).all():

@@ -14,8 +14,9 @@ from matplotlib.artist import Artist, allow_rasterization
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.text import Annotation, Text
+from matplotlib.ticker import MaxNLocator
 
-from ._figure import INK, LITERAL, SMALLEST_FONT, size_in_points, text_width
+from ._figure import INK, LITERAL, SMALLEST_FONT, shuffled, size_in_points, text_width
 from ._legends import SLACK, Key, Room, font_steps
 
 #: A key's font is made smaller until the data keeps this share of the size it could have alone.
@@ -23,6 +24,8 @@ KEEP = 0.72
 #: It goes below the smallest font, by these factors, only if the data would keep less than `LEAST`.
 LEAST, LAST_RESORT = 0.3, np.array([0.9, 0.8, 0.7, 0.6])
 MARGIN = 0.04
+#: Marks the label that names an embedding, which points at nothing.
+CAPTION = "_caption"
 
 
 class Canvas(Artist):
@@ -39,12 +42,16 @@ class Canvas(Artist):
         self.matches: Key | None = None
         #: Points that labels should not cover.
         self.obstacles = np.empty((0, 2))
-        self._labels: list[tuple[Annotation, float]] = []
+        self._labels: list[tuple[Annotation, tuple[float, float]]] = []
         self._sized: list[tuple[Text, float]] = []
         self._font = font_steps()[0]
         self._fonts = font_steps()
         self._arranged: tuple[Any, ...] | None = None
-        if not chart:
+        if chart:
+            # The limits move after the layout is made, and longer tick labels would be clipped.
+            ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low[1], high[1])
+            ax.set_yticks([y for y in ticks if abs(y - self.middle[1]) <= self.span[1] / 2])
+        else:
             ax.set_axis_off()
         self.set(zorder=-np.inf, in_layout=False)
         ax.add_artist(self)
@@ -65,7 +72,16 @@ class Canvas(Artist):
             **LITERAL,
             **style,
         )
-        self._labels.append((note, SLACK * text_width(text)))
+        self._labels.append((note, (SLACK * text_width(text) + 0.5, 1.5 + 1.2 * text.count("\n"))))
+
+    def name_map(self, name: str, xy: np.ndarray) -> None:
+        """Keep labels off these cells, and name their embedding in its emptiest corner."""
+        self.obstacles = xy[shuffled(np.flatnonzero(np.isfinite(xy).all(axis=1)), 400)]
+        corners = self.middle + np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]]) * self.span / 2
+        away = np.abs(self.obstacles[:, None] - corners) / self.span
+        crowds = (away < [0.3, 0.15]).all(axis=2).sum(axis=0)
+        if name:
+            self.label(corners[crowds.argmin()], name, color="0.45", label=CAPTION)
 
     def text(self, point: Any, text: str, height: float, **style: Any) -> None:
         """Text on a point, with a font that is never higher than `height` in data units."""
@@ -137,11 +153,11 @@ class Canvas(Artist):
         def in_points(data: Any) -> np.ndarray:
             return (self.ax.transData.transform(data) - self.ax.bbox.p0) * 72 / self.ax.figure.dpi
 
-        widths = np.array([width for _, width in self._labels]) + 0.5
-        font = np.sqrt(0.12 * free.prod() / (1.5 * widths.sum()))
-        font = max(min(font, self._font, 0.6 * free[0] / widths.max()), self._fonts[-1])
+        sizes = np.array([size for _, size in self._labels])
+        font = np.sqrt(0.12 * free.prod() / sizes.prod(axis=1).sum())
+        font = max(min(font, self._font, 0.6 * free[0] / sizes[:, 0].max()), self._fonts[-1])
         anchors = in_points([note.xy for note, _ in self._labels])
-        halves = font / 2 * np.column_stack([widths, np.full(len(widths), 1.5)])
+        halves = font / 2 * sizes
         obstacles = np.vstack([in_points(self.obstacles), np.repeat(anchors, 10, axis=0)])
         centres, unclear = _spread(anchors - corner, halves, obstacles - corner, free, font)
         for (note, _), offset, needs_line in zip(
@@ -149,6 +165,7 @@ class Canvas(Artist):
         ):
             note.set_fontsize(font)
             note.xyann = tuple(offset)
+            needs_line &= note.get_label() != CAPTION
             note.arrow_patch.set_visible(bool(needs_line))  # type: ignore[union-attr]
 
 

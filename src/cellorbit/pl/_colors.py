@@ -15,11 +15,7 @@ from matplotlib.colors import Colormap, Normalize, to_rgba_array
 
 from .. import _log
 from .._adata.columns import obs_column, suggestion
-from .._adata.genes import find_genes
-from .._adata.keys import CpvgtiKeys
-from .._adata.matrices import read_expression
-from .._core.blocks import dense
-from ..get._paths import Paths, path_aliases, read_genes
+from ..get._paths import Paths, path_aliases
 from ._legends import ColorBar, Entries, Key, swatch
 
 if TYPE_CHECKING:
@@ -142,37 +138,6 @@ def read_groups(adata: AnnData, name: str, palette: Palette = None) -> Groups:
     names = [str(category) for category in column.categories]
     colors = group_colors(names, palette, adata.uns.get(f"{name}_colors"))
     return Groups(column.codes, names, colors).present()
-
-
-def read_coloring(adata: AnnData, color: str, palette: Palette) -> Coloring:
-    """A column of `obs`, or the log expression of a gene."""
-    if not isinstance(color, str):
-        raise TypeError(
-            "`color` is one name. For several, draw each into an Axes of your own grid."
-        )
-    if color in adata.obs.columns:
-        column = obs_column(adata, color, allow_missing=True)
-        if pd.api.types.is_bool_dtype(column) or not pd.api.types.is_numeric_dtype(column):
-            return read_groups(adata, color, palette)
-        return Values.of(column.to_numpy(dtype=float, na_value=np.nan), color, palette)
-    if find_genes(adata, [[color]])[0] < 0:
-        hint = suggestion(color, [*adata.obs.columns, *adata.var_names])
-        raise KeyError(f"{color!r} is neither a column of adata.obs nor a gene. {hint}")
-    values = dense(read_genes(adata, read_expression(adata), [color]))[:, 0]
-    return Values.of(values, color, palette)
-
-
-def trajectory_coloring(
-    adata: AnnData, record: Mapping[str, Any], key: str, color: str | None, palette: Palette
-) -> Coloring:
-    """`color`, or else the `groupby` of a `tl.cpvgti` result, or else its pseudotime."""
-    groupby, pseudotime = record["params"].get("groupby"), CpvgtiKeys(key).pseudotime
-    if color is None and groupby in adata.obs.columns:
-        return read_groups(adata, groupby, palette)
-    if color is not None and color != pseudotime:
-        return read_coloring(adata, color, palette)
-    time = obs_column(adata, pseudotime, allow_missing=True).to_numpy(dtype=float)
-    return Values.of(time, "Pseudotime", palette, (0, 1))
 
 
 def path_colors(adata: AnnData, paths: Paths, column: str, palette: Palette = None) -> np.ndarray:

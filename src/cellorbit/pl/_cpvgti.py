@@ -16,18 +16,19 @@ from .._core.blocks import Rows
 from .._core.trends import GRID, MIN_CELLS, bin_rows, smooth
 from ..get._paths import Names, Paths
 from ._canvas import Canvas
-from ._colors import Coloring, Groups, Palette, Values, path_colors, trajectory_coloring
-from ._curves import add_scale
-from ._embedding import cells_per_panel, draw_map, read_embedding
+from ._coloring import trajectory_coloring
+from ._colors import Coloring, Groups, Palette, Values, path_colors
+from ._curves import DOUBTFUL, add_scale, path_names
+from ._embedding import Embedding, cells_per_panel, draw_map, read_embedding
 from ._figure import FAINT, INK, AxesLike, Panels, set_title, size_in_points
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: A path with less support than this is dashed.
-DOUBTFUL = 0.5
 #: Marks closer than this share of the embedding's size are drawn once.
 SAME_PLACE = 0.06
+#: A loop is smoothed only once, and a stiffer curve would cut its corners.
+LOOP_DF = 16
 #: From grey, so that a rare fate stands out.
 FATES = LinearSegmentedColormap.from_list("fate", [FAINT, "#F0B45A", "#D55E00", "#8A1538"])
 
@@ -48,7 +49,7 @@ def cpvgti(
 
     A path is the smoothed position of its cells against their pseudotime. It runs from an open
     circle, at its root, to a filled one; a loop is closed. A path whose `support` is below 0.5 is
-    dashed.
+    dashed, and its name says so.
 
     Parameters
     ----------
@@ -78,12 +79,12 @@ def cpvgti(
     The Axes, or a list of them if there are several panels.
     """
     keys, chosen = CpvgtiKeys(key), Paths.read(adata, key, paths)
-    xy = read_embedding(adata, basis)
-    curves = _curves(xy, Paths.read(adata, key))
+    embedding = read_embedding(adata, basis)
+    curves = _curves(embedding.xy, Paths.read(adata, key))
     if per_path is not None:
         if color is not None:
             raise ValueError("`per_path` sets the colour, so leave `color` out.")
-        return _per_path(adata, key, chosen, xy, curves, per_path, palette, ax).finish(show)
+        return _per_path(adata, key, chosen, embedding, curves, per_path, palette, ax).finish(show)
 
     coloring: Coloring
     if by_path := color == keys.path:
@@ -94,7 +95,7 @@ def cpvgti(
         coloring = trajectory_coloring(adata, chosen.record, key, color, palette)
 
     panels = Panels.make(ax)
-    canvas = draw_map(panels.axes[0], xy, coloring, alpha=0.7)
+    canvas = draw_map(panels.axes[0], embedding, coloring, alpha=0.7)
     _draw_paths(canvas, chosen, {path: curves[path] for path in chosen.ids}, named=True)
     # Paths are named where they end, so their colours need no legend.
     canvas.key = None if by_path else coloring.key(canvas.ax)
@@ -106,7 +107,7 @@ def _per_path(
     adata: AnnData,
     key: str,
     chosen: Paths,
-    xy: np.ndarray,
+    embedding: Embedding,
     curves: dict[str, np.ndarray],
     what: str,
     palette: Palette,
@@ -123,8 +124,9 @@ def _per_path(
         palette = palette or FATES
     colorings = [Values.of(column, label, palette, (0, 1)) for column in values.T]
 
+    xy = embedding.xy
     width, height = np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)
-    shape = 15, 2 + 13 * float(np.clip(height / (width or 1), 0.6, 1.2))
+    shape = 15, 2 + 13 * float(np.clip(height / (width or 1), 0.45, 1.2))
     panels, bar = Panels.make(ax, len(chosen.ids), shape=shape), None
     if panels.figure is None:
         bar = colorings[0].key(panels.axes[-1])
@@ -132,9 +134,10 @@ def _per_path(
         add_scale(panels, colorings[0].scale, label, ("0", "1"))
     most = cells_per_panel(len(xy), len(chosen.ids))
     for panel, path, name, coloring in zip(
-        panels.axes, chosen.ids, chosen.names, colorings, strict=True
+        panels.axes, chosen.ids, path_names(chosen), colorings, strict=True
     ):
-        canvas = draw_map(panel, xy, coloring, most=most)
+        canvas = draw_map(panel, embedding, coloring, most=most)
+        embedding = embedding._replace(name="")
         _draw_paths(canvas, chosen, {path: curves[path]}, named=False)
         set_title(panel, name)
         canvas.key, canvas.matches = (bar if panel is panels.axes[-1] else None), bar
@@ -152,7 +155,9 @@ def _curves(xy: np.ndarray, paths: Paths) -> dict[str, np.ndarray]:
     def through(points: np.ndarray, max_df: float, ends: tuple[int, ...]) -> list[np.ndarray]:
         binned = bin_rows(Rows(np.nan_to_num(points)), times, paths.loops)
         return [
-            _reach(smooth(bins, max_df).mean, xy, time, () if bins.loop else ends)
+            smooth(bins, LOOP_DF).mean
+            if bins.loop
+            else _reach(smooth(bins, max_df).mean, xy, time, ends)
             for bins, time in zip(binned, times.T, strict=True)
         ]
 
@@ -200,7 +205,8 @@ def _draw_paths(
         "ls": "none",
         "zorder": 5,
     }
-    names = dict(zip(paths.ids, paths.names, strict=True))
+    lines = (name.replace("→ ", "→\n") for name in path_names(paths))
+    names = dict(zip(paths.ids, lines, strict=True))
     roots: list[np.ndarray] = []
     arrows: list[np.ndarray] = []
     origins, typed = [], "groupby" in paths.record["params"]
@@ -210,8 +216,9 @@ def _draw_paths(
         if len(points) < 2:
             continue
         dashes = (0, (2.5, 1.5)) if support < DOUBTFUL else "-"
-        ax.plot(*curve.T, color="white", lw=2.2 * width, alpha=0.8, zorder=2)
-        ax.plot(*curve.T, color=INK, lw=width, ls=dashes, zorder=3, label=path)
+        line = _rounded(_rounded(curve)).T
+        ax.plot(*line, color="white", lw=2.2 * width, alpha=0.8, zorder=2)
+        ax.plot(*line, color=INK, lw=width, ls=dashes, zorder=3, label=path)
         for tail, tip in _arrows(curve, (0.15, 0.5, 0.85) if loop else (0.25, 0.6, 0.9)):
             if _is_new(tip, arrows, 0.7 * near):
                 head = f"-|>,head_length={4.5 * width},head_width={2 * width}"
@@ -231,6 +238,13 @@ def _draw_paths(
             canvas.label(outermost if loop else points[-1], names[path], color=INK)
     for root, origin in zip(roots, origins, strict=True) if named else []:
         canvas.label(root, origin, color="0.35", fontstyle="italic")
+
+
+def _rounded(curve: np.ndarray) -> np.ndarray:
+    """The line with its corners cut (Chaikin), as a path can cover much ground in one step."""
+    step = np.diff(curve, axis=0) / 4
+    inner = np.stack([curve[:-1] + step, curve[1:] - step], axis=1).reshape(-1, 2)
+    return np.vstack([curve[0], inner, curve[-1]])
 
 
 def _is_new(point: np.ndarray, drawn: list[np.ndarray], near: float) -> bool:

@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import Formatter, Locator, MaxNLocator
 
 from .._core.lowrank import reciprocal
+from ..get._paths import Paths
 from ._canvas import Canvas
 from ._colors import Palette, color_map
 from ._figure import LITERAL, SMALLEST_FONT, Panels, font_size, plain_chart, size_in_points
@@ -21,6 +22,16 @@ from ._legends import Entries, outside
 ROW = 1.15
 #: Bands of more curves than this would hide the curves.
 MAX_BANDS = 10
+#: A path with less support than this is marked wherever it is drawn.
+DOUBTFUL = 0.5
+
+
+def path_names(paths: Paths) -> list[str]:
+    """The paths' names, with their support if that is low."""
+    return [
+        f"{name}\n(support {support:.2f})" if support < DOUBTFUL else name
+        for name, support in zip(paths.names, paths.table["support"], strict=True)
+    ]
 
 
 def n_to_show(qval: np.ndarray, least: int) -> int:

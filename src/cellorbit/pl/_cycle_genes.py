@@ -11,11 +11,10 @@ from matplotlib.axes import Axes
 from .. import _log, get
 from .._adata.columns import listing
 from .._adata.keys import CyclumKeys
-from .._adata.matrices import Expression, reread_expression
 from .._core.blocks import Rows, dense
 from .._core.circular import TAU
 from .._core.trends import GRID, Trend, bin_rows, score_genes, smooth
-from ..get._paths import Names, as_list, read_genes
+from ..get._paths import Names, as_list, log_expression, read_genes
 from ._colors import MAX_ENTRIES, Groups, Palette, read_groups
 from ._curves import (
     add_legend,
@@ -75,7 +74,7 @@ def cycle_genes(
     The Axes of one gene, or a list of them.
     """
     cycle = Cycle.read(adata, key)
-    expression = reread_expression(adata, cycle.record["params"])
+    expression = log_expression(adata, cycle.record["params"])
     if genes is None:
         n_genes = 4 if ax is None else np.size(ax)  # type: ignore[arg-type]
         genes = _top_genes(adata, key, cycle, expression, n_genes, n_genes)
@@ -100,7 +99,7 @@ def cycle_genes(
     panels = Panels.make(ax, len(genes))
     for index, (panel, gene) in enumerate(zip(panels.axes, genes, strict=True)):
         xy = np.column_stack([x, shown[:, index]])
-        dots(panel, xy, crowd=2 * len(xy), color=groups.rgba(cells), alpha=0.45)
+        dots(panel, xy, color=groups.rgba(cells), alpha=0.45)
         for trend, name, own in zip(trends.values(), groups.names, groups.colors, strict=True):
             band = trend.band(index)
             draw_curve(panel, GRID * cycle.period, band, own if color else INK, name, len(trends))
@@ -150,7 +149,7 @@ def cycle_heatmap(
     The Axes.
     """
     cycle = Cycle.read(adata, key)
-    expression = reread_expression(adata, cycle.record["params"])
+    expression = log_expression(adata, cycle.record["params"])
     genes = as_list(_top_genes(adata, key, cycle, expression, n_genes) if genes is None else genes)
     values = Rows(read_genes(adata, expression, genes))
     (trend,) = _trends(values, cycle, np.zeros(adata.n_obs, dtype=int)).values()
@@ -179,7 +178,7 @@ def _trends(values: Rows, cycle: Cycle, codes: np.ndarray) -> Mapping[int, Trend
 
 
 def _top_genes(
-    adata: AnnData, key: str, cycle: Cycle, expression: Expression, n: int, least: int = 1
+    adata: AnnData, key: str, cycle: Cycle, expression: Rows, n: int, least: int = 1
 ) -> list[str]:
     """Rhythmic genes with peaks all round the cycle, in the order of those."""
     if n < 1:
@@ -189,7 +188,7 @@ def _top_genes(
         names, peaks, qval = table.index, table["peak"].to_numpy() / TAU, table["qval"].to_numpy()
     else:
         # A projected cycle has no scores of its own.
-        scores = score_genes(expression.rows, cycle.angle[:, None] / TAU, [True])
+        scores = score_genes(expression, cycle.angle[:, None] / TAU, [True])
         order = np.argsort(-scores.r2[0], kind="stable")
         names, qval = adata.var_names[order], scores.qval[0, order]
         peaks = np.nan_to_num(scores.peak[0, order])

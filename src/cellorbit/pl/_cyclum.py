@@ -12,7 +12,8 @@ from scipy.ndimage import gaussian_filter1d
 from .._adata.keys import CyclumKeys
 from .._core.circular import TAU
 from ._canvas import Canvas
-from ._colors import Coloring, Groups, Palette, read_coloring
+from ._coloring import read_coloring
+from ._colors import Coloring, Groups, Palette
 from ._cycle import Angles, Cycle, on_dial
 from ._embedding import draw_cells, draw_map, read_embedding
 from ._figure import INK, Panels
@@ -40,7 +41,7 @@ def cyclum(
 
     The ring reads like a clock, from 0 at the top. Resting cells have no meaningful angle: they
     lie in the middle of the ring, and are grey on an embedding. The area under a group's density
-    is the share of its cells that cycle.
+    is the share of its cells that cycle. Coloured by phase, it is one density of all cycling cells.
 
     Parameters
     ----------
@@ -67,20 +68,23 @@ def cyclum(
     if color is None and basis is None and phase in adata.obs.columns:
         color = phase
     coloring = cycle.coloring(palette) if color is None else read_coloring(adata, color, palette)
-    xy = None if basis is None else read_embedding(adata, basis)
+    embedding = None if basis is None else read_embedding(adata, basis)
 
     panels = Panels.make(ax)
     (ax,) = panels.axes
-    canvas = _draw_ring(ax, cycle, coloring) if xy is None else draw_map(ax, xy, coloring)
+    if embedding is None:
+        canvas = _draw_ring(ax, cycle, coloring, by_phase=color == phase)
+    else:
+        canvas = draw_map(ax, embedding, coloring)
     # The ring is its own colour wheel.
-    if xy is not None or not isinstance(coloring, Angles):
+    if embedding is not None or not isinstance(coloring, Angles):
         canvas.key = coloring.key(ax)
     cycle.caution(ax)
     canvas.arrange()
     return cast(Axes, panels.finish(show))
 
 
-def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring) -> Canvas:
+def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring, *, by_phase: bool) -> Canvas:
     # Cells are spread over the width of the ring, and over the disc, only so that they show.
     depth, turn = np.random.default_rng(0).random((2, len(cycle.angle)))
     xy = on_dial(cycle.angle, CELLS[0] + depth * np.ptp(CELLS))
@@ -88,17 +92,23 @@ def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring) -> Canvas:
     xy[cycle.resting] = middle[cycle.resting]
     draw_cells(ax, xy, coloring, crowd=1.5)
 
-    if not isinstance(coloring, Groups):
-        coloring = Groups(np.zeros(len(xy), dtype=int), [""], np.array([[0.45, 0.45, 0.45, 1]]))
+    everyone = Groups(np.zeros(len(xy), dtype=int), [""], np.array([[0.45, 0.45, 0.45, 1]]))
+    groups = coloring if isinstance(coloring, Groups) else everyone
     angles = np.radians(np.arange(361) + 0.5)
+    heights = _densities(cycle.angle, everyone if by_phase else groups)
+    if by_phase:
+        # Phases are stretches of one density. Apart, they would spill over each other's arcs, and
+        # G1's would be flattened by the resting cells that it includes.
+        arcs = {
+            name: (angles[:-1] - start) % TAU < end - start for name, start, end in cycle.phases
+        }
+        heights = heights * np.array([arcs.get(name, angles[:-1] < 0) for name in groups.names])
     baseline = on_dial(angles, BASELINE)
     outlines = [baseline]
-    for height, name, color in zip(
-        _densities(cycle.angle, coloring), coloring.names, coloring.colors, strict=True
-    ):
+    for height, name, color in zip(heights, groups.names, groups.colors, strict=True):
         radius = BASELINE + (TALLEST - BASELINE) * height[np.arange(361) % 360]
         outlines.append(on_dial(angles, radius))
-        shade = min(0.25, 0.6 / len(coloring.names))
+        shade = min(0.25, 0.6 / len(groups.names))
         ax.fill(*np.vstack([outlines[-1], baseline[::-1]]).T, color=color, alpha=shade, lw=0)
         # Where a group has no cells, its line would only paint over the others'.
         line = np.where((radius > BASELINE + 0.004)[:, None], outlines[-1], np.nan)

@@ -10,10 +10,11 @@ from matplotlib.ticker import MaxNLocator
 
 from .._adata.keys import RemovalKeys
 from .._adata.results import read_result
-from ._colors import COLORS, Palette, read_coloring
+from ._coloring import read_coloring
+from ._colors import COLORS, Palette
 from ._curves import legend_above
 from ._cycle import Cycle
-from ._embedding import cells_per_panel, draw_map, read_embedding
+from ._embedding import Embedding, cells_per_panel, draw_map, read_embedding
 from ._figure import INK, AxesLike, Panels, plain_chart, set_title
 from ._legends import Entries, outside, swatch
 
@@ -63,7 +64,6 @@ def cycle_dimensions(
         *ax.plot(size[chosen], loss[chosen], "o", mfc="none", mec=INK, ms=9, label="chosen"),
     ]
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     plain_chart(ax)
     panels.label("Dimensions", "Reconstruction loss")
     legend_above(Entries(ax, [str(line.get_label()) for line in handles], handles))
@@ -80,6 +80,9 @@ def remove_cycle(
     show: bool | None = None,
 ) -> list[Axes]:
     """The first two principal components before and after, and how much of each is cycle.
+
+    Shares are of the variance among cycling cells: in the titles, that of all genes together, and
+    in the bars, that of each component. The components are computed anew after the removal.
 
     Parameters
     ----------
@@ -105,18 +108,16 @@ def remove_cycle(
         coloring = Cycle.read(adata, record["params"]["key"]).coloring(palette)
     else:
         coloring = read_coloring(adata, color, palette)  # type: ignore[assignment]
-    maps = {
-        "Before": read_embedding(adata, f"X_before_{key}"),
-        "After": read_embedding(adata, RemovalKeys(key).pca),
-    }
+    keys = RemovalKeys(key)
+    maps = {"before": read_embedding(adata, keys.before), "after": read_embedding(adata, keys.pca)}
 
-    panels = Panels.make(ax, 3, shape=(18, 16))
-    for panel, (when, xy) in zip(panels.axes, maps.items(), strict=False):
-        canvas = draw_map(panel, xy, coloring, most=cells_per_panel(adata.n_obs, 2))
-        share = record["report"].loc["expression", when.lower()]
-        set_title(panel, f"PCA {when.lower()}\n{share:.1%} cycle")
-        if when == "After":
-            canvas.key = outside(panels, coloring.key(panel))
+    panels = Panels.make(ax, 3, shape=(21, 17))
+    between = outside(panels, coloring.key(panels.axes[0]))
+    for panel, (when, (xy, _)) in zip(panels.axes, maps.items(), strict=False):
+        canvas = draw_map(panel, Embedding(xy, ""), coloring, most=cells_per_panel(adata.n_obs, 2))
+        share = record["report"].loc["expression", when]
+        set_title(panel, f"PC1 and PC2 {when}\nCycle in all genes: {share:.1%}")
+        canvas.key = between if when == "before" else None
         canvas.arrange()
 
     bars, table = panels.axes[2], record["components"].iloc[:N_COMPONENTS]
@@ -125,7 +126,6 @@ def remove_cycle(
         bars.bar(at + shift, 100 * table[when], 0.4, color=own, lw=0, label=when)
     bars.set(xlabel="Principal component", ylabel="Cycle (% of variance)", xlim=(0.4, at[-1] + 0.6))
     bars.set_xticks(at[:: 1 + (len(at) > 6)])
-    bars.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     plain_chart(bars)
     legend_above(Entries(bars, ["before", "after"], [swatch(GREY), swatch(COLORS[0])]))
     return cast(list[Axes], panels.finish(show))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from .._adata.columns import frame, suggestion
-from .._adata.matrices import read_expression
 from .._core.lowrank import principal_axes
+from ..get._paths import log_expression
 from ._canvas import Canvas
 from ._colors import Coloring
 from ._figure import FAINT, dots, shuffled
@@ -17,21 +17,38 @@ from ._figure import FAINT, dots, shuffled
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: Embeddings by the start of their names, best first.
-BASES = ("X_umap", "X_tsne", "X_draw_graph", "X_phate", "X_pca", "X_diffmap")
+#: Embeddings by the start of their names, best first, with the names that a figure gives them.
+BASES = {
+    "X_umap": "UMAP",
+    "X_tsne": "t-SNE",
+    "X_draw_graph": "Force-directed",
+    "X_phate": "PHATE",
+    "X_pca": "PCA",
+    "X_diffmap": "Diffusion map",
+}
 #: A PCA that is made only to draw on is fitted to this many cells.
 PCA_CELLS = 2000
 
 
-def read_embedding(adata: AnnData, basis: str | None) -> np.ndarray:
+class Embedding(NamedTuple):
+    """Cells x 2, and what to call them."""
+
+    xy: np.ndarray
+    name: str
+
+
+def read_embedding(adata: AnnData, basis: str | None) -> Embedding:
     """Two columns of `obsm`; without a `basis`, the best there is, or else a PCA made now."""
     names = sorted(adata.obsm)
     if basis in {None, "auto"}:
         found = [name for start in BASES for name in names if name.startswith(start)]
+        # A PCA with a suffix has had something taken out, perhaps the very cycle to be drawn.
+        found = [name for name in found if not name.startswith("X_pca_")]
         if not found:
-            rows = read_expression(adata).rows
+            rows = log_expression(adata)
             sample = rows.take(np.sort(shuffled(np.arange(adata.n_obs), PCA_CELLS)))
-            return rows.stack(principal_axes(sample, 2, rng=np.random.default_rng(0)).transform)
+            axes = principal_axes(sample, 2, rng=np.random.default_rng(0))
+            return Embedding(rows.stack(axes.transform), "PCA")
     else:
         found = [name for name in (basis, f"X_{basis}") if name in names]
         if not found:
@@ -46,7 +63,9 @@ def read_embedding(adata: AnnData, basis: str | None) -> np.ndarray:
     xy = np.asarray(stored[:, first : first + 2], dtype=float)
     if not np.isfinite(xy).all(axis=1).any():
         raise ValueError(f"adata.obsm[{found[0]!r}] is NaN for every cell.")
-    return xy
+    start = next((start for start in BASES if found[0].startswith(start)), "X_")
+    rest = found[0].removeprefix(start).replace("_", " ").strip()
+    return Embedding(xy, ", ".join(filter(None, [BASES.get(start), rest])))
 
 
 def draw_cells(
@@ -72,16 +91,17 @@ def draw_cells(
 
 def draw_map(
     ax: Axes,
-    xy: np.ndarray,
+    embedding: Embedding,
     coloring: Coloring | None,
     *,
     most: int | None = None,
     alpha: float = 1,
 ) -> Canvas:
     """A frameless panel of cells, yet to be arranged."""
+    xy, name = embedding
     draw_cells(ax, xy, coloring, most=most, alpha=alpha)
     canvas = Canvas(ax, xy)
-    canvas.obstacles = xy[shuffled(np.arange(len(xy)), 400)]
+    canvas.name_map(name, xy)
     return canvas
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from .. import get
+from .._adata.columns import frame, obs_column
 from .._adata.keys import CpvgtiKeys
-from .._adata.matrices import Expression, Survey, read_expression
+from .._adata.matrices import Survey
 from .._core.blocks import Rows
 from .._core.trends import GRID, Trend, score_genes
-from ..get._paths import Names, Paths, as_list, best_first, fit_trends, read_values
+from ..get._paths import Names, Paths, as_list, best_first, fit_trends, log_expression, read_values
 from ._colors import Palette, path_colors
 from ._curves import (
     add_legend,
@@ -24,6 +26,7 @@ from ._curves import (
     draw_heatmap,
     heatmap_height,
     n_to_show,
+    path_names,
     spread_by_peak,
 )
 from ._figure import AxesLike, Panels, set_title, shuffled
@@ -32,8 +35,8 @@ from ._legends import Entries
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: Without a stored ranking, genes are chosen on this many cells. Their curves come from all.
-SCORED = 20_000
+#: Without a stored ranking, genes are chosen on about this many cells. Their curves come from all.
+SCORED = 5000
 
 
 def gene_trends(
@@ -57,8 +60,8 @@ def gene_trends(
     adata
         Cells x genes, after :func:`cellorbit.tl.cpvgti`.
     genes
-        Names of genes. By default the best of each path in turn, as
-        :func:`cellorbit.get.path_genes` ranks them: four to six, or as many as `ax` has Axes.
+        Names of genes. By default those that set each path apart, or failing those, that change
+        most clearly along it: four to six, or as many as `ax` has Axes.
     paths
         Paths, by ID, by label or by the cell type that they end in; by default all.
     layer
@@ -79,13 +82,14 @@ def gene_trends(
     chosen, source = Paths.read(adata, key, paths), read_values(adata, layer)
     if genes is None:
         n_genes = (4 if len(chosen.ids) <= 4 else 6) if ax is None else np.size(ax)  # type: ignore[arg-type]
-        scores = _scores(adata, source, key, chosen)
-        turn = scores.groupby("path", sort=False).cumcount()
-        genes = list(scores["gene"].iloc[np.argsort(turn, kind="stable")].unique()[:n_genes])
+        scores = _scores(adata, source, layer, key, chosen).groupby("path", sort=False)
+        turns = zip_longest(*(_cascade(table, n_genes, n_genes) for _, table in scores))
+        genes = as_list([gene for turn in turns for gene in turn if gene is not None])[:n_genes]
     genes = as_list(genes)
     trends = _trends(adata, source, genes, chosen)
     colors = path_colors(adata, chosen, CpvgtiKeys(key).path, palette)
-    drawn = [row for row in zip(chosen.ids, chosen.names, colors, strict=True) if row[0] in trends]
+    rows = zip(chosen.ids, path_names(chosen), colors, strict=True)
+    drawn = [row for row in rows if row[0] in trends]
 
     panels = Panels.make(ax, len(genes))
     for index, (panel, gene) in enumerate(zip(panels.axes, genes, strict=True)):
@@ -150,11 +154,11 @@ def path_heatmap(
     elif n_genes < 1:
         raise ValueError(f"`n_genes` must be at least 1, not {n_genes}.")
     else:
-        scores = _scores(adata, source, key, chosen).groupby("path", sort=False)
-        rows = {path: _cascade(table, n_genes) for path, table in scores}
+        scores = _scores(adata, source, layer, key, chosen).groupby("path", sort=False)
+        rows = {path: _cascade(table, n_genes, n_genes // 4) for path, table in scores}
     every = pd.Index(as_list([gene for names in rows.values() for gene in names]))
     trends = _trends(adata, source, list(every), chosen)
-    names = dict(zip(chosen.ids, chosen.names, strict=True))
+    names = dict(zip(chosen.ids, path_names(chosen), strict=True))
     drawn = [path for path in rows if path in trends]
 
     panels = Panels.make(ax, len(drawn), min_height=heatmap_height(max(map(len, rows.values()))))
@@ -173,9 +177,7 @@ def _mark_axis(ax: Axes) -> None:
     ax.set_xlim(0, 1)
 
 
-def _trends(
-    adata: AnnData, source: Expression | Rows, genes: list[str], chosen: Paths
-) -> dict[str, Trend]:
+def _trends(adata: AnnData, source: Rows, genes: list[str], chosen: Paths) -> dict[str, Trend]:
     """The trends of the paths that have cells enough."""
     fitted = zip(chosen.ids, fit_trends(adata, source, genes, chosen), strict=True)
     trends = {path: trend for path, trend in fitted if np.isfinite(trend.r2).all()}
@@ -184,31 +186,45 @@ def _trends(
     return trends
 
 
-def _scores(adata: AnnData, source: Expression | Rows, key: str, chosen: Paths) -> pd.DataFrame:
+def _scores(
+    adata: AnnData, source: Rows, layer: str | None, key: str, chosen: Paths
+) -> pd.DataFrame:
     """The genes of these paths, best first: as stored for this fit, or else scored now."""
     stored = adata.uns.get("rank_path_genes")
     fit = stored.get("sources", {}).get(key) if isinstance(stored, Mapping) else None
     if fit is not None and np.asarray(fit).item() == chosen.record["id"]:
         table = get.path_genes(adata, paths=chosen.ids)
     else:
-        rows = (source if isinstance(source, Expression) else read_expression(adata)).rows
-        every, cells = Paths.read(adata, key), np.sort(shuffled(np.arange(adata.n_obs), SCORED))
+        rows = source if layer is None else log_expression(adata)
+        every, cells = Paths.read(adata, key), _sample(adata, key)
         scores = score_genes(Rows(rows.take(cells)), every.times[cells], every.loops)
         table = best_first(pd.DataFrame(scores.columns(every.ids, adata.var_names)), chosen.ids)
-    if isinstance(source, Rows):
+    if layer is not None:
         survey = Survey.of(source)
         usable = np.isfinite(survey.gene_totals) & survey.expressed
+        if f"{layer}_genes" in adata.var.columns:
+            # scvelo gives the other genes a velocity too, but does not trust it.
+            usable &= frame(adata.var)[f"{layer}_genes"].to_numpy(dtype=bool)
         table = table[table["gene"].isin(adata.var_names[usable])]
     if table.empty:
         raise ValueError("These paths have too few cells, or no gene has values, for a trend.")
     return table
 
 
-def _cascade(scores: pd.DataFrame, n: int) -> list[str]:
-    """A path's own markers, then the clearest genes of each stretch of it."""
+def _sample(adata: AnnData, key: str) -> np.ndarray:
+    """Cells from each population in turn, so that a rare end keeps its own."""
+    cells = shuffled(np.arange(adata.n_obs))
+    population = obs_column(adata, CpvgtiKeys(key).population, allow_missing=True)
+    turn = pd.Series(cells).groupby(pd.factorize(population)[0][cells]).cumcount()
+    return np.sort(cells[np.argsort(turn.to_numpy(), kind="stable")[:SCORED]])
+
+
+def _cascade(scores: pd.DataFrame, n: int, n_markers: int) -> list[str]:
+    """Up to so many of a path's own markers, then the clearest genes of each stretch of it."""
     scores = scores.drop_duplicates("gene")
-    markers = scores[scores["specificity"] > 0].iloc[: n // 4]
+    markers = scores[scores["specificity"] > 0].iloc[:n_markers]
     rest = scores.drop(markers.index).nlargest(8 * n, "r2")
-    rest = rest.iloc[: n_to_show(rest["qval"].to_numpy(), 1)]
+    # Noise is let in only to fill a panel a gene, where it shows for what it is.
+    rest = rest.iloc[: n_to_show(rest["qval"].to_numpy(), n if n_markers == n else 1)]
     chosen = spread_by_peak(rest["peak"].to_numpy(), n - len(markers), 8)
     return [*markers["gene"], *rest["gene"].iloc[chosen]]

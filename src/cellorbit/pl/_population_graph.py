@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -15,7 +16,8 @@ from .._adata.keys import CpvgtiKeys
 from .._adata.results import read_result
 from .._core.lowrank import reciprocal
 from ._canvas import Canvas
-from ._colors import Coloring, Groups, Palette, Values, trajectory_coloring
+from ._coloring import trajectory_coloring
+from ._colors import Coloring, Groups, Palette, Values
 from ._embedding import draw_cells, read_embedding
 from ._figure import FAINT, INK, Panels, size_in_points
 
@@ -50,8 +52,9 @@ def population_graph(
     adata
         Cells x genes, after :func:`cellorbit.tl.cpvgti`.
     color
-        A column of `obs`, or a gene: each population shows its commonest group, or its mean. By
-        default the `groupby` of the fit, or else the pseudotime.
+        A column of `obs`, or a gene: each population shows its commonest group, the median
+        of a column or the mean of a gene. By default the `groupby` of the fit, or else the
+        pseudotime.
     basis
         The embedding; by default the best there is, as in :func:`cellorbit.pl.cpvgti`.
     palette
@@ -68,13 +71,14 @@ def population_graph(
     The Axes.
     """
     record, keys = read_result(adata, key, "cpvgti"), CpvgtiKeys(key)
-    xy, ids = read_embedding(adata, basis), record["populations"].index
+    embedding, ids = read_embedding(adata, basis), record["populations"].index
+    xy = embedding.xy
     member = ids.get_indexer(obs_column(adata, keys.population, allow_missing=True))
     # Populations that a subset has emptied are NaN, which matplotlib leaves out.
     nodes = pd.DataFrame(xy).groupby(member).median().reindex(range(len(ids))).to_numpy()
     present = np.isfinite(nodes).all(axis=1)
     coloring = trajectory_coloring(adata, record, key, color, palette)
-    coloring = _by_population(coloring, member, len(ids))
+    coloring = _by_population(coloring, member, len(ids), color not in {None, *adata.obs.columns})
 
     panels = Panels.make(ax)
     (ax,) = panels.axes
@@ -113,17 +117,20 @@ def population_graph(
     }
     ax.quiver(x, y, *moves.T, angles="xy", scale_units="xy", scale=1, zorder=3, **arrow)
     canvas = Canvas(ax, np.vstack([xy, nodes[present] + moves]))
+    canvas.name_map(embedding.name, xy)
     canvas.key = coloring.key(ax)
     canvas.arrange()
     return cast(Axes, panels.finish(show))
 
 
-def _by_population(coloring: Coloring, member: np.ndarray, n: int) -> Coloring:
-    """Each population's commonest group, or its mean."""
+def _by_population(coloring: Coloring, member: np.ndarray, n: int, is_gene: bool) -> Coloring:
+    """Each population's commonest group, or its typical value."""
     cells = coloring.known & (member >= 0)
     if isinstance(coloring, Values):
-        means = pd.Series(coloring.values[cells]).groupby(member[cells]).mean().reindex(range(n))
-        return Values(means.to_numpy(), coloring.label, coloring.scale)
+        values = pd.Series(coloring.values[cells]).groupby(member[cells])
+        # The mean of times on both sides of a loop's zero would be half a turn off.
+        typical = values.mean() if is_gene else values.quantile(0.5, interpolation="lower")
+        return replace(coloring, values=typical.reindex(range(n)).to_numpy())
     counts = np.zeros((n, len(coloring.names)))
     np.add.at(counts, (member[cells], coloring.codes[cells]), 1)
     codes = np.where(counts.any(axis=1), counts.argmax(axis=1), -1)
