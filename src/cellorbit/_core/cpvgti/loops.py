@@ -16,8 +16,9 @@ MAX_GAP = 1.25
 MAX_CANDIDATES = 40
 #: A further loop must keep this share of its length well away from the loops found before.
 NEW_SHARE = 0.2
-#: A population is on a fitted cycle if its cells' mean phase vector is this long.
-PHASE_COHERENCE = 0.5
+#: A population is on a fitted cycle if its cells' mean phase vector is this long. Resting cells
+#: count as 0, and make up half of a population in G1.
+PHASE_COHERENCE = 1 / 3
 MAX_PHASE_STEP = 3 * np.pi / 4
 
 
