@@ -37,6 +37,8 @@ class Velocity:
     xkey: str
     #: The key of the `remove_cycle` result that made this velocity, if one did.
     removal_key: str | None
+    #: Whether the state is a mean over neighbours, like scvelo's `Ms`, and not each cell's counts.
+    smoothed: bool
 
 
 def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocity:
@@ -75,7 +77,9 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
         )
     usable = finite & _velocity_genes(adata, vkey)
     usable = usable if usable.any() else finite
-    return Velocity(state, velocity, finite, usable, factors, vkey, xkey, removal_key)
+    origin = xkey if removal_key is None else adata.uns[removal_key]["params"].get("xkey")
+    smoothed = not raw and origin != "spliced"
+    return Velocity(state, velocity, finite, usable, factors, vkey, xkey, removal_key, smoothed)
 
 
 def _removal_behind(adata: AnnData, layer: str, prefix: str, slot: str) -> str | None:

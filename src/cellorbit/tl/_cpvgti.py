@@ -69,6 +69,7 @@ def cpvgti(
     xkey
         The layer of which that is the velocity, in linear units. By default the one that belongs
         with `vkey`: ``"Ms_cycle_removed"``, or the first of ``"Ms"``, ``"M_s"`` and ``"spliced"``.
+        Counts that are not yet means over neighbours are averaged inside.
     groupby
         An ``obs`` column of cell types, to name the paths after. It never changes the result.
     root
@@ -159,6 +160,7 @@ def cpvgti(
         replace(cells, roots=(*roots.values(),), ends=(*ends.values(),), time=time, phase=phase),
         Settings(int(n_neighbors), float(scaling), float(distance_weight)),
         n_populations=None if n_populations == "auto" else int(n_populations),
+        smoothed=layers.smoothed,
         rng=generator,
     )
 

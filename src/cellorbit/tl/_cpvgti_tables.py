@@ -14,6 +14,8 @@ from .._core.cpvgti.geometry import group_means
 from .._core.cpvgti.support import DIRECTION_SCORE
 
 LOW_SUPPORT = 0.5
+#: The share of resamples with a further path from which the user is told of it.
+OVERLOOKED = 1 / 3
 MOST_LOOPS = 2
 
 
@@ -141,6 +143,13 @@ def cautions(
         messages.append(
             f"Most resamples do not find {listing(paths['label'][weak])}, or not the direction: "
             f"see `support`."
+        )
+    if fit.more_loops >= OVERLOOKED:
+        messages.append(f"{fit.more_loops:.0%} of the resamples find a loop that is not reported.")
+    if fit.more_lineages >= OVERLOOKED:
+        messages.append(
+            f"{fit.more_lineages:.0%} of the resamples find more lineages than are reported. If "
+            f"you miss one, name its end in `terminals` or its start in `root`."
         )
     if (n_loops := paths["loop"].sum()) > MOST_LOOPS:
         messages.append(

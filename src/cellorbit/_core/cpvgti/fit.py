@@ -15,9 +15,9 @@ from .graph import Graph, Settings
 from .paths import Path, velocity_agreement
 from .populations import Populations, automatic_count, cluster, split
 from .pseudotime import order_cells
-from .space import sketch
+from .space import pooled, sketch
 from .structure import Structure, find_structure
-from .support import most_typical, path_support, resamples
+from .support import most_typical, path_support, resamples, surplus
 from .velocity import Kernel, field_pvalue, fit_kernel
 
 #: Velocity, or sampling time, is evidence only if it differs between populations at this level.
@@ -52,6 +52,9 @@ class Trajectories:
     part: np.ndarray
     paths: list[Path]
     support: np.ndarray
+    #: The share of the resamples that have more loops than are reported, and more open paths.
+    more_loops: float
+    more_lineages: float
     #: For each path, the mean cosine of the velocity along it, and its `Graph.flow_score`.
     agreement: np.ndarray
     score: np.ndarray
@@ -65,10 +68,20 @@ class Trajectories:
 
 
 def fit_trajectories(
-    cells: Cells, settings: Settings, *, n_populations: int | None, rng: np.random.Generator
+    cells: Cells,
+    settings: Settings,
+    *,
+    n_populations: int | None,
+    smoothed: bool,
+    rng: np.random.Generator,
 ) -> Trajectories:
-    """CPvGTI on cells that `space.embed` has placed; `n_populations=None` chooses their number."""
-    sample = cells.take(sketch(cells, rng))
+    """CPvGTI on cells that `space.embed` has placed; `n_populations=None` chooses their number.
+
+    `smoothed` says whether the state is already a mean over neighbours.
+    """
+    chosen = sketch(cells, rng)
+    cells = cells if smoothed else pooled(cells, chosen)
+    sample = cells.take(chosen)
     n_populations = n_populations or automatic_count(len(sample.state))
     mixture = cluster(sample.state, n_populations, rng)
     clusters = mixture.posteriors.argmax(axis=1)
@@ -104,6 +117,8 @@ def fit_trajectories(
         part=part,
         paths=paths,
         support=support,
+        more_loops=surplus(structure, others, loop=True),
+        more_lineages=surplus(structure, others, loop=False),
         agreement=agreement,
         score=score,
         cells=place_cells(cells, structure),

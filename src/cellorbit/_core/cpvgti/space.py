@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from sklearn.neighbors import NearestNeighbors
 
 from ..blocks import Block, Rows, dense, entries, with_entries
 from ..lowrank import PrincipalAxes, column_moments, principal_axes
 from .cells import Cells
-from .geometry import nearest
+from .geometry import BLOCK_CELLS, nearest
 
 MIN_CELLS = 30
 N_DIMENSIONS = 20
@@ -19,6 +21,9 @@ AXES_CELLS = 10_000
 AXES_ENTRIES = 60_000_000
 SKETCH_CELLS = 6000
 SKETCH_ANCHORS = 128
+#: An unsmoothed state is averaged over as many neighbours as scvelo's, or this share of the cells.
+POOL_CELLS = 30
+POOL_SHARE = 0.05
 
 
 def embed(
@@ -100,3 +105,19 @@ def sketch(cells: Cells, rng: np.random.Generator) -> np.ndarray:
     grouped = np.lexsort((rng.random(n_cells), region))
     turn = np.arange(n_cells) - np.searchsorted(region[grouped], region[grouped])
     return order[np.sort(grouped[np.argsort(turn, kind="stable")[:SKETCH_CELLS]])]
+
+
+def pooled(cells: Cells, reference: np.ndarray) -> Cells:
+    """The cells, each moved to the mean of its nearest among the `reference` rows.
+
+    In a state that is not already such a mean, count noise is as wide as the gaps and branches.
+    """
+    known = cells.state[reference].astype(float)
+    size = min(POOL_CELLS, int(np.ceil(POOL_SHARE * len(known))))
+    index = NearestNeighbors(n_neighbors=size, algorithm="brute").fit(known)
+    state = np.empty_like(cells.state)
+    for start in range(0, len(state), BLOCK_CELLS):
+        rows = slice(start, start + BLOCK_CELLS)
+        near = index.kneighbors_graph(cells.state[rows].astype(float))
+        state[rows] = near @ known / size
+    return replace(cells, state=state)

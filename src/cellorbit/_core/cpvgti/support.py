@@ -55,6 +55,12 @@ def path_support(structure: Structure, others: list[Structure], *, oriented: boo
     return np.mean(found, axis=0)
 
 
+def surplus(structure: Structure, others: list[Structure], *, loop: bool) -> float:
+    """The share of the resamples that have more loops, or more open paths, than the structure."""
+    ours, *theirs = (sum(p.loop == loop for p in each.paths) for each in (structure, *others))
+    return float(np.mean(np.greater(theirs, ours)))
+
+
 def _directed(structure: Structure) -> list[Path]:
     """The paths that the velocity runs along, in the parts whose paths it runs along as a whole."""
     paths = []
