@@ -31,6 +31,13 @@ def residual(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return values - basis @ (basis.T @ values)
 
 
+def between_genes(values: np.ndarray) -> np.ndarray:
+    """Covariances of centred columns without the diagonal, where each gene's own noise is."""
+    covariance = values.T @ values / len(values)
+    np.fill_diagonal(covariance, 0)
+    return covariance
+
+
 def f_test(explained: np.ndarray, left: np.ndarray, n_terms: int, df: float) -> np.ndarray:
     """The p-value of terms that explain this sum of squares and leave that; 1 without variance."""
     ratio = np.divide(explained, left, out=np.zeros(len(left)), where=left > 0)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..device import array, tensor
 from . import starts
+from .context import N_CONTEXT_GENES, Context, find_context
 from .dimensions import MAX_LINEAR, Dimensions, compare_with_pca
-from .features import N_CONTEXT_GENES, Context, find_context
 from .genes import GeneRegression, Rhythms, best_followers, gene_rhythms, held_out_sinusoids
 from .model import Cells, Model, trust_in
 from .network import fit_network

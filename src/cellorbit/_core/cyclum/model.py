@@ -14,7 +14,8 @@ from scipy.special import expit
 from ..blocks import Block, Rows
 from ..circular import TAU, wrap
 from ..device import array, tensor
-from .features import Context, Features
+from .context import Context
+from .features import Features
 from .network import Autoencoder
 from .profile import Profile
 from .resting import RestingState

@@ -9,7 +9,8 @@ import torch
 
 from ..blocks import Rows
 from ..lowrank import column_moments, reciprocal
-from .features import Context, Features
+from .context import Context
+from .features import Features
 from .fit import context_of, judge
 from .model import Cells, Model, trust_in
 from .sketch import Problem, draw_sketch

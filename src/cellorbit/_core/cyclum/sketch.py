@@ -9,7 +9,8 @@ import numpy as np
 
 from ..blocks import Block, Rows, concatenate, spread_out
 from ..memory import require_memory
-from .features import Context, Features
+from .context import Context
+from .features import Features
 from .model import marker_level, trust_in
 from .resting import RestingState, find_resting
 

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 
 from ..circular import TAU, difference, harmonics
 from ..lowrank import reciprocal
-from ..regression import orthonormal, residual
+from ..regression import between_genes, orthonormal, residual
 
 ALPHA = 0.01
 #: Where no ring is significant, one with this p-value still beats a circle that is none.
@@ -75,18 +75,11 @@ def _without(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     return residual(values, orthonormal(np.column_stack([np.ones(len(values)), covariates])))
 
 
-def _between_genes(values: np.ndarray) -> np.ndarray:
-    """Covariances without the diagonal, which is where each gene's own noise is."""
-    covariance = values.T @ values / len(values)
-    np.fill_diagonal(covariance, 0)
-    return covariance
-
-
 def _order_test(values: np.ndarray, peaks: np.ndarray) -> float:
     """Permutation p-value of the sum over gene pairs of correlation x cos(difference in peaks)."""
     # A cell's mean over the markers says nothing about their order.
     contrasts = values - values.mean(axis=1, keepdims=True)
-    correlation = _between_genes(contrasts * reciprocal(contrasts.std(axis=0)))
+    correlation = between_genes(contrasts * reciprocal(contrasts.std(axis=0)))
     # The same draws every time: a verdict must not turn on the seed.
     drawn = np.random.default_rng(0).permuted(np.tile(peaks, (N_DRAWS, 1)), axis=1)
     angles = np.vstack([peaks, drawn])
@@ -102,9 +95,9 @@ def _spread(values: np.ndarray, peaks: np.ndarray) -> tuple[float, float]:
     """
     values = values * reciprocal(values.std(axis=0))
     plane = orthonormal(harmonics(peaks, 1))
-    variances, directions = np.linalg.eigh(plane.T @ _between_genes(values) @ plane)
+    variances, directions = np.linalg.eigh(plane.T @ between_genes(values) @ plane)
     across, along = (plane @ directions).T
-    left = _between_genes(_without(values, np.vander(values @ along, 4)))
+    left = between_genes(_without(values, np.vander(values @ along, 4)))
     terms = left * np.outer(across, across)
     standard_error = np.sqrt(2 * (terms**2).sum())
     return variances[1], terms.sum() + 2 * standard_error
