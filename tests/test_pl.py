@@ -109,10 +109,12 @@ def test_pdf_has_real_fonts_and_an_image_for_many_cells(adata):
 def test_scanpys_figure_settings_are_respected(adata):
     import scanpy as sc
 
+    adata.obsm["flat"] = adata.obsm["X_umap"] * [1, 0.1]
     with mpl.rc_context():
         sc.set_figure_params(figsize=(5, 4), fontsize=12, color_map="magma", dpi=50)
         ax = co.pl.cycle_heatmap(adata, n_genes=8)
         assert_legible(co.pl.cyclum(adata, basis="umap").figure)
+        assert_legible(figure_of(co.pl.cpvgti(adata, basis="flat", per_path="fate")))
     assert tuple(ax.figure.get_size_inches()) == (5, 4)
     assert (ax.images[0].cmap.name, ax.xaxis.label.get_fontsize()) == ("magma", 12)
 

@@ -37,10 +37,18 @@ def test_the_ring_has_cells_at_their_angles_and_resting_ones_in_the_middle(adata
     np.testing.assert_array_equal(colors[ring], to_rgba_array(["red", "green", "blue"])[thirds])
     places = {text.get_text(): text.get_position() for text in ax.texts}
     assert clock(places["S"]) == pytest.approx(3.5)
-    assert {"resting", f"{resting.mean():.0%}"} <= set(places)
+    assert f"{resting.mean():.0%} resting" in places
     for arc, end in zip(labelled(ax, "_arc"), [2.5, 4.5, TAU], strict=True):
         outline = arc.get_xy()[:-1]
         assert clock(outline[len(outline) // 2]) == pytest.approx(end, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_a_dots_depth_has_nothing_to_do_with_simulated_angles(adata, seed):
+    adata.obs["angle"], adata.obs["resting"] = TAU * np.random.default_rng(seed).random(N), False
+    add_cycle(adata)
+    xy = points(co.pl.cyclum(adata), "_cells")
+    assert abs(np.corrcoef(clock(xy), np.hypot(*xy.T))[0, 1]) < 0.15
 
 
 def test_a_density_lies_over_its_cells_with_the_area_of_their_cycling_share(adata):
@@ -119,6 +127,18 @@ def test_gene_curves_follow_the_cycling_cells(adata, process, period):
         np.testing.assert_allclose(y, truth, atol=0.08)
         assert ax.get_xlim() == (x[0], x[-1]) == (0, period)
         assert len(ax.collections[0].get_offsets()) == (~adata.obs["resting"]).sum()
+
+
+@pytest.mark.parametrize("plot", [co.pl.cycle_genes, co.pl.gene_trends])
+def test_scaled_values_are_not_called_logs(adata, plot):
+    assert plot(adata, genes="late").get_ylabel() == "Log expression"
+    adata.X -= 3
+    assert plot(adata, genes="late").get_ylabel() == "Expression"
+
+
+def test_a_gene_that_swings_comes_before_a_quiet_one_that_barely_moves(adata):
+    adata.X[:, -1] = 5 + 0.05 * np.cos(adata.obs["angle"] - PEAKS["late"])
+    assert {ax.get_title() for ax in co.pl.cycle_genes(adata)} == set(PEAKS)
 
 
 def test_each_condition_has_its_own_curve(adata):

@@ -76,7 +76,7 @@ class Canvas(Artist):
 
     def name_map(self, name: str, xy: np.ndarray) -> None:
         """Keep labels off these cells, and name their embedding in its emptiest corner."""
-        self.obstacles = xy[shuffled(np.flatnonzero(np.isfinite(xy).all(axis=1)), 400)]
+        self.obstacles = xy[shuffled(np.flatnonzero(np.isfinite(xy).all(axis=1)), 1000)]
         corners = self.middle + np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]]) * self.span / 2
         away = np.abs(self.obstacles[:, None] - corners) / self.span
         crowds = (away < [0.3, 0.15]).all(axis=2).sum(axis=0)

@@ -126,7 +126,7 @@ def _per_path(
 
     xy = embedding.xy
     width, height = np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)
-    shape = 15, 2 + 13 * float(np.clip(height / (width or 1), 0.45, 1.2))
+    shape = 15, 2 + 13 * float(np.clip(height / (width or 1), 0.65, 1.2))
     panels, bar = Panels.make(ax, len(chosen.ids), shape=shape), None
     if panels.figure is None:
         bar = colorings[0].key(panels.axes[-1])
@@ -234,7 +234,7 @@ def _draw_paths(
             ax.plot(*points[-1], color=INK, label=f"_end {path}", **mark)
         canvas.obstacles = np.vstack([canvas.obstacles, points])
         if named:
-            outermost = points[np.linalg.norm(points - canvas.middle, axis=1).argmax()]
+            outermost = points[np.abs(points[:, 1] - canvas.middle[1]).argmax()]
             canvas.label(outermost if loop else points[-1], names[path], color=INK)
     for root, origin in zip(roots, origins, strict=True) if named else []:
         canvas.label(root, origin, color="0.35", fontstyle="italic")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import Formatter, Locator, MaxNLocator
 
 from .._core.lowrank import reciprocal
+from .._core.trends import Trend
 from ..get._paths import Paths
 from ._canvas import Canvas
 from ._colors import Palette, color_map
@@ -56,6 +57,12 @@ def draw_curve(ax: Axes, x: np.ndarray, band: np.ndarray, color: Any, name: str,
     ax.plot(x, band[0], color=color, lw=1.5 if of <= MAX_BANDS else 0.9, label=name, zorder=3)
     ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     plain_chart(ax)
+
+
+def expression_label(trends: Iterable[Trend]) -> str:
+    """A name for the axis. Values below zero are no longer plain logs of expression."""
+    negative = any((trend.mean < 0).any() for trend in trends)
+    return "Expression" if negative else "Log expression"
 
 
 def add_legend(panels: Panels, legend: Entries | None) -> None:

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from .. import _log, get
 from .._adata.columns import listing
+from .._adata.genes import require_genes
 from .._adata.keys import CyclumKeys
 from .._core.blocks import Rows, dense
 from .._core.circular import TAU
@@ -21,6 +23,7 @@ from ._curves import (
     add_scale,
     draw_curve,
     draw_heatmap,
+    expression_label,
     heatmap_height,
     n_to_show,
     spread_by_peak,
@@ -31,7 +34,7 @@ from ._figure import INK, AxesLike, Panels, dots, set_title, shuffled
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: The cells drawn behind a curve; the curve itself is fitted to all.
+#: The cells drawn behind a curve, or that its gene is chosen on; the curve itself is fitted to all.
 MAX_DOTS = 5000
 #: As flexible as three harmonics.
 MAX_DF = 7
@@ -108,7 +111,7 @@ def cycle_genes(
         cycle.mark_axis(panel)
         set_title(panel, gene, fontstyle="italic")
     cycle.caution(panels.axes[0])
-    panels.label(cycle.label, "Log expression")
+    panels.label(cycle.label, expression_label(trends.values()))
     add_legend(panels, groups.key(panels.axes[0]) if color else None)
     return panels.finish(show)
 
@@ -183,15 +186,20 @@ def _top_genes(
     """Rhythmic genes with peaks all round the cycle, in the order of those."""
     if n < 1:
         raise ValueError(f"`n_genes` must be at least 1, not {n}.")
+    cells = np.sort(shuffled(np.flatnonzero(np.isfinite(cycle.angle)), MAX_DOTS))
+    sample = Rows(expression.take(cells))
     if CyclumKeys(key).peak in cycle.record["slots"].get("var", []):
         table = get.cycle_genes(adata, key=key).dropna(subset="peak")
-        names, peaks, qval = table.index, table["peak"].to_numpy() / TAU, table["qval"].to_numpy()
     else:
         # A projected cycle has no scores of its own.
-        scores = score_genes(expression, cycle.angle[:, None] / TAU, [True])
-        order = np.argsort(-scores.r2[0], kind="stable")
-        names, qval = adata.var_names[order], scores.qval[0, order]
-        peaks = np.nan_to_num(scores.peak[0, order])
-    pool = min(n_to_show(qval, least), 2 * n + 30)
-    chosen = spread_by_peak(peaks[:pool], n, 8)
-    return list(names[chosen[np.argsort(peaks[chosen])]])
+        scores = score_genes(sample, cycle.angle[cells, None] / TAU, [True])
+        columns = {"r2": scores.r2, "qval": scores.qval, "peak": TAU * scores.peak}
+        table = pd.DataFrame({name: own[0] for name, own in columns.items()}, adata.var_names)
+        table = table.fillna({"peak": 0}).sort_values("qval", kind="stable")
+    table = table.iloc[: min(n_to_show(table["qval"].to_numpy(), least), 2 * n + 150)]
+    # By `r2` alone, housekeeping genes that barely move, but have little noise, would come first.
+    values = sample.source[:, require_genes(adata, list(table.index))]
+    strength = table["r2"].to_numpy() * dense(values).std(axis=0)
+    table = table.iloc[np.argsort(-strength, kind="stable")[: 2 * n + 30]]
+    chosen = table.iloc[spread_by_peak(table["peak"].to_numpy() / TAU, n, 8)]
+    return list(chosen.sort_values("peak").index)

@@ -16,7 +16,7 @@ from ._coloring import read_coloring
 from ._colors import Coloring, Groups, Palette
 from ._cycle import Angles, Cycle, on_dial
 from ._embedding import draw_cells, draw_map, read_embedding
-from ._figure import INK, Panels
+from ._figure import INK, SEED, Panels
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -86,7 +86,7 @@ def cyclum(
 
 def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring, *, by_phase: bool) -> Canvas:
     # Cells are spread over the width of the ring, and over the disc, only so that they show.
-    depth, turn = np.random.default_rng(0).random((2, len(cycle.angle)))
+    depth, turn = np.random.default_rng(SEED).random((2, len(cycle.angle)))
     xy = on_dial(cycle.angle, CELLS[0] + depth * np.ptp(CELLS))
     middle = on_dial(TAU * turn, RESTING * np.sqrt(depth))
     xy[cycle.resting] = middle[cycle.resting]
@@ -119,14 +119,13 @@ def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring, *, by_phase: bool) ->
     for _, start, end in cycle.phases or [("", 0, TAU)]:
         _draw_arc(ax, start, end)
     for name, angle in cycle.marks:
-        canvas.text(on_dial(angle, NAMES), name, 0.13, color=INK)
+        canvas.text(on_dial(angle, NAMES - 0.04 * (not cycle.phases)), name, 0.13, color=INK)
         if not cycle.phases:
             ax.plot(*on_dial(angle, ARCS - np.array([0, 0.05])).T, color=INK, lw=0.8)
     if cycle.resting.any():
         share = cycle.resting.mean()
         percent = "<1" if share < 0.005 else ">99" if 0.995 < share < 1 else f"{100 * share:.0f}"
-        canvas.text((0, RESTING + 0.08), "resting", 0.1, color=INK)
-        canvas.text((0, -RESTING - 0.09), f"{percent}%", 0.1, color=INK)
+        canvas.text((0, -RESTING - 0.07), f"{percent}% resting", 0.09, color=INK)
     return canvas
 
 

@@ -25,6 +25,8 @@ INK = "#262626"
 FAINT = "#D9D9D9"
 #: More dots than this are drawn as an image in vector formats.
 RASTERISE_ABOVE = 1000
+#: Not a seed that people use: jitter drawn from the same stream as simulated data has its pattern.
+SEED = 0x5EED_D075
 
 
 class TextFigure(Figure):
@@ -139,7 +141,7 @@ def plain_chart(ax: Axes) -> None:
 
 def shuffled(cells: np.ndarray, most: int | None = None) -> np.ndarray:
     """The cells in a fixed random order, so that no group hides another; at most so many."""
-    return np.random.default_rng(0).permutation(cells)[:most]
+    return np.random.default_rng(SEED).permutation(cells)[:most]
 
 
 def dots(ax: Axes, xy: np.ndarray, *, crowd: float | None = None, **style: Any) -> None:

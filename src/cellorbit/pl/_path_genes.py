@@ -24,6 +24,7 @@ from ._curves import (
     add_scale,
     draw_curve,
     draw_heatmap,
+    expression_label,
     heatmap_height,
     n_to_show,
     path_names,
@@ -99,7 +100,7 @@ def gene_trends(
             panel.axhline(0, color="0.75", lw=0.6, zorder=0)
         _mark_axis(panel)
         set_title(panel, gene, fontstyle="italic")
-    panels.label("Pseudotime", layer or "Log expression")
+    panels.label("Pseudotime", layer or expression_label(trends.values()))
     lines = [Line2D([], [], color=color, lw=2) for _, _, color in drawn]
     add_legend(panels, Entries(panels.axes[0], [name for _, name, _ in drawn], lines))
     return panels.finish(show)
