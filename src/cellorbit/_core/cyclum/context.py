@@ -14,21 +14,24 @@ from ..device import place
 from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
 from ..regression import between_genes, group_means, orthonormal, residual
 
-N_CONTEXT_GENES = 2000
-MAX_CONTEXT = 15
-#: A context axis has this many times the variance of the largest that noise gives,
+#: Cell types are sought in the most variable genes, and clones in the most expressed.
+N_TYPE_GENES, N_CLONE_GENES = 2000, 1000
+MAX_AXES = 15
+#: An axis of type has this many times the variance of the largest that noise gives,
 STRONG = 3.0
 #: and the markers' mean squared loading on it is at most this many times that of other genes.
 ENRICHED = 1.3
 #: Their peaks explain less than this share of their loadings (a cell type), or less than this
 #: once the mean loading of other genes is taken off (cell quality, which moves all genes alike).
 TYPE_SHARE, QUALITY_SHARE = 0.3, 0.1
-#: Kurtosis less squared skewness is 1 for two points, 1.5 for a noiseless ring and 3 for a Gaussian.
-#: Below this, an axis splits the cells in two.
-TWO_GROUPS = 1.7
-#: The groups are no phases if this share of the markers' ring, in both directions, is within them.
-RING_KEPT = 0.7
-N_ICA_STEPS = 40
+#: An axis parts two groups if their difference is this share of its variance, plus so many over
+#: the number of cells. Cutting a Gaussian in two gives 0.64, and a ring without noise 0.81.
+TWO_GROUPS, BY_CHANCE = 0.8, 4
+#: They are no phases if this share of the markers' ring, in both directions, lies within them,
+RING_KEPT = 0.6
+#: and the markers' contrasts between early and late explain less than this share of the axis.
+PHASE_SHARE = 0.25
+N_STEPS = 15
 
 
 @dataclass(frozen=True)
@@ -48,78 +51,132 @@ class Context:
         return block[:, self.genes] @ self.loadings
 
 
+@dataclass(frozen=True)
+class _Components:
+    """White principal components within batches, as far as they stand above noise."""
+
+    genes: np.ndarray
+    loadings: np.ndarray
+    scores: np.ndarray
+    #: Their variance, in standardised genes.
+    variance: np.ndarray
+    #: The mean correlation of the genes with each.
+    shared: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        block: Block,
+        genes: np.ndarray,
+        batch: np.ndarray,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> _Components:
+        n_cells, part = block.shape[0], block[:, genes]
+        n_axes = min(MAX_AXES, n_cells // 10, len(genes) // 10)
+        on_device = partial(place, device=device)
+        axes = principal_axes(part, n_axes, rng=rng, standardise=True, place=on_device)
+        scores = axes.transform(part)
+        scores = scores - group_means(scores, batch, batch.max() + 1)[batch]
+        variance, turn = np.linalg.eigh(scores.T @ scores / n_cells)
+        real = variance > noise_edge(n_cells, len(genes))
+        turn = turn[:, real] / np.sqrt(variance[real])
+        shared = (
+            (part @ reciprocal(column_moments(part)[1])) @ scores @ turn / (n_cells * len(genes))
+        )
+        return cls(genes, axes.loadings @ turn, scores @ turn, variance[real], shared)
+
+
 def find_context(
     block: Block,
-    candidates: np.ndarray,
+    mean: np.ndarray,
+    sd: np.ndarray,
     markers: np.ndarray,
     peaks: np.ndarray,
     batch: np.ndarray,
     rng: np.random.Generator,
     device: torch.device,
 ) -> Context:
-    """The strong principal components of other genes that are plainly not the cycle.
+    """Directions among the other genes that are plainly not the cycle.
 
-    `markers` holds the standardised markers. Leading components often are the cycle, and show it:
-    the markers load on them more than other genes do, or as their known peaks predict.
+    `markers` holds the standardised markers. A gene whose `sd` is given as 0 is not used.
     """
-    n_cells = block.shape[0]
-    n_axes = min(MAX_CONTEXT, n_cells // 10, len(candidates) // 10)
-    if n_axes == 0:
+    (usable,) = np.nonzero(sd)
+    if len(usable) < 10:
         return Context.empty()
-    others = block[:, candidates]
-    axes = principal_axes(
-        others, n_axes, rng=rng, standardise=True, place=partial(place, device=device)
+    variable, expressed = (
+        _Components.of(block, np.sort(usable[order[:n]]), batch, rng, device)
+        for n, key in ((N_TYPE_GENES, sd), (N_CLONE_GENES, mean))
+        for order in [np.argsort(-key[usable], kind="stable")]
     )
-    # Turn the axes to be principal within batches.
-    scores = axes.transform(others)
-    scores = scores - group_means(scores, batch, batch.max() + 1)[batch]
-    variance, turn = np.linalg.eigh(scores.T @ scores / n_cells)
-    strength = variance / noise_edge(n_cells, len(candidates))
-    variance, turn = variance[strength > 1], turn[:, strength > 1] / np.sqrt(variance[strength > 1])
-
-    scores = scores @ turn
-    correlation = markers.T @ scores / n_cells
-    squares = (correlation**2).sum(axis=0)
-    shared = (others @ reciprocal(column_moments(others)[1])) @ scores / (n_cells * len(candidates))
     plane = orthonormal(harmonics(peaks, 1))
-    is_type = ((plane.T @ correlation) ** 2).sum(axis=0) < TYPE_SHARE * squares
-    is_quality = ((plane.T @ (correlation - shared)) ** 2).sum(axis=0) < QUALITY_SHARE * squares
-    apart = (is_type | is_quality) & (squares / len(peaks) < ENRICHED * variance / len(candidates))
-    apart &= strength[strength > 1] > STRONG
-    splits = _splits(scores, markers, plane)
-    chosen = np.hstack([turn[:, apart], turn[:, ~apart] @ splits[~apart]])
-    # A split that lies within the axes already chosen adds nothing but its error.
-    chosen = chosen[:, np.r_[apart[apart], (splits[~apart] ** 2).sum(axis=0) > 0.5]]
-    if chosen.size == 0:
-        return Context.empty()
-    return Context(candidates, (axes.loadings @ chosen).astype(np.float32))
+    types = _is_type(variable, markers, plane)
+    clones = _clones(expressed.scores, variable.scores[:, types], markers, plane)
+    genes = np.union1d(variable.genes, expressed.genes)
+    loadings = np.zeros((len(genes), types.sum() + clones.shape[1]), dtype=np.float32)
+    loadings[np.isin(genes, variable.genes), : types.sum()] = variable.loadings[:, types]
+    loadings[np.isin(genes, expressed.genes), types.sum() :] = expressed.loadings @ clones
+    used = np.abs(loadings).sum(axis=1) > 0
+    return Context(genes[used], loadings[used])
 
 
-def _splits(scores: np.ndarray, markers: np.ndarray, plane: np.ndarray) -> np.ndarray:
-    """Directions in white scores that part two groups of cells, each with the whole cycle.
+def _is_type(axes: _Components, markers: np.ndarray, plane: np.ndarray) -> np.ndarray:
+    """Which components are strong, and are cell type or quality.
 
-    Clones that differ about as much as phases do share their principal components with the cycle.
-    Independent components (the kurtosis iteration of FastICA) take the two apart.
+    Leading components often are the cycle, and show it: the markers load on them more than other
+    genes do, or as their known peaks predict.
     """
-    turn = np.eye(scores.shape[1])
-    for _ in range(N_ICA_STEPS if len(turn) else 0):
-        turned = scores @ turn
-        left, _, right = np.linalg.svd(
-            scores.T @ (turned * turned * turned) / len(scores) - 3 * turn
-        )
-        turn = left @ right
-    turned = scores @ turn
-    turn = turn[:, (turned**4).mean(axis=0) - (turned**3).mean(axis=0) ** 2 < TWO_GROUPS]
+    n_cells, n_genes = len(markers), len(axes.genes)
+    correlation = markers.T @ axes.scores / n_cells
+    squares = (correlation**2).sum(axis=0)
+    is_type = ((plane.T @ correlation) ** 2).sum(axis=0) < TYPE_SHARE * squares
+    is_quality = ((plane.T @ (correlation - axes.shared)) ** 2).sum(
+        axis=0
+    ) < QUALITY_SHARE * squares
+    ordinary = squares / len(plane) < ENRICHED * axes.variance / n_genes
+    return (
+        (is_type | is_quality) & ordinary & (axes.variance > STRONG * noise_edge(n_cells, n_genes))
+    )
+
+
+def _clones(
+    scores: np.ndarray, known: np.ndarray, markers: np.ndarray, plane: np.ndarray
+) -> np.ndarray:
+    """Directions in white scores that part two groups of cells, each of which has the whole cycle.
+
+    Clones that differ about as much as phases do share their principal components with the cycle,
+    and may differ in the markers too. What gives them away is the gap between them.
+    """
+    if scores.shape[1] == 0:
+        return np.empty((0, 0))
+    axes, gaps = _two_means(scores)
 
     def ring(values: np.ndarray) -> np.ndarray:
-        return np.linalg.eigvalsh(
-            plane.T @ between_genes(values * reciprocal(values.std(axis=0))) @ plane
-        )
+        covariance = between_genes(values * reciprocal(values.std(axis=0)))
+        return np.linalg.eigvalsh(plane.T @ covariance @ plane)
 
-    kept = [
-        (
-            ring(residual(markers, orthonormal(scores @ axis[:, None]))) > RING_KEPT * ring(markers)
-        ).all()
-        for axis in turn.T
-    ]
-    return turn[:, np.array(kept, dtype=bool)]
+    contrasts = orthonormal((markers - markers.mean(axis=1, keepdims=True)) @ plane)
+    found = []
+    n_split = np.count_nonzero(gaps > TWO_GROUPS + BY_CHANCE / len(scores))
+    for at in np.argsort(-gaps, kind="stable")[:n_split]:
+        axis = orthonormal(scores @ axes[:, [at]])
+        if (
+            ((orthonormal(known).T @ axis) ** 2).sum() < 0.5
+            and ((contrasts.T @ axis) ** 2).sum() < PHASE_SHARE
+            and (ring(residual(markers, axis)) > RING_KEPT * ring(markers)).all()
+        ):
+            found.append(at)
+            known = np.hstack([known, axis])
+    return axes[:, found]
+
+
+def _two_means(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From a cut through each white component: the axis between two means, and its share."""
+    above = scores > 0
+    for _ in range(N_STEPS):
+        share = np.clip(above.mean(axis=0), 1e-6, 1 - 1e-6)
+        # The means of centred scores are `axes / share` and `-axes / (1 - share)`.
+        axes = scores.T @ above / len(scores)
+        squares = (axes**2).sum(axis=0)
+        above = scores @ axes > squares * (1 / share - 1 / (1 - share)) / 2
+    return axes * reciprocal(np.sqrt(squares)), squares / (share * (1 - share))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..device import array, tensor
 from . import starts
-from .context import N_CONTEXT_GENES, Context, find_context
+from .context import Context, find_context
 from .dimensions import MAX_LINEAR, Dimensions, compare_with_pca
 from .genes import GeneRegression, Rhythms, best_followers, gene_rhythms, held_out_sinusoids
 from .model import Cells, Model, trust_in
@@ -56,7 +56,7 @@ def fit_cyclum(
         return refine(values, start, n_iter=n_iter, n_linear=n, weights=relative)
 
     if len(markers):
-        context = context_of(problem, sketch, sd, rng, device)
+        context = context_of(problem, sketch, (regression.mean, regression.sd), rng, device)
         values = tensor(sketch.features(markers, context)[1], device)
         posterior = em(values, markers, starts.from_markers(values, peaks), MARKER_STEPS).posterior
         verdict = judge(problem, sketch, rest, context)
@@ -134,13 +134,17 @@ def _linear_limit(n_linear: int | None, n_cells: int, n_genes: int) -> int:
 
 
 def context_of(
-    problem: Problem, sketch: Sketch, sd: np.ndarray, rng: np.random.Generator, device: torch.device
+    problem: Problem,
+    sketch: Sketch,
+    moments: tuple[np.ndarray, np.ndarray],
+    rng: np.random.Generator,
+    device: torch.device,
 ) -> Context:
-    """The axes of cell identity, from the most variable genes that are no markers."""
-    ranked = np.argsort(-sd, kind="stable")[: np.count_nonzero(sd)]
-    candidates = np.sort(ranked[~np.isin(ranked, problem.markers)][:N_CONTEXT_GENES])
+    """The axes of cell identity, given each gene's mean and standard deviation in the sketch."""
+    mean, sd = moments[0], moments[1] * (problem.weights > 0)
+    sd[problem.markers] = 0
     _, markers = sketch.features(problem.markers, Context.empty())
-    return find_context(sketch.block, candidates, markers, problem.peaks, sketch.batch, rng, device)
+    return find_context(sketch.block, mean, sd, markers, problem.peaks, sketch.batch, rng, device)
 
 
 def judge(problem: Problem, sketch: Sketch, rest: Sketch, context: Context) -> Verdict:

@@ -59,7 +59,7 @@ def place_as_new_batch(
     sketch, rest, resting = draw_sketch(problem)
     context, verdict = Context.empty(), None
     if len(problem.markers):
-        context = context_of(problem, sketch, column_moments(sketch.block)[1], rng, device)
+        context = context_of(problem, sketch, column_moments(sketch.block), rng, device)
         verdict = judge(problem, sketch, rest, context)
     genes = columns[model.features.genes]
     model = _with_features(model, genes >= 0)
