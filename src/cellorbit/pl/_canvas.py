@@ -185,7 +185,9 @@ def _spread(
         gaps = np.linalg.norm(np.maximum(np.abs(places[:, None] - anchors) - half, 0), axis=2)
         gap = gaps[:, index]
         rivals = (gaps < gap[:, None] + 0.5 * font).sum(axis=1) > 1
-        covered = (np.abs(places[:, None] - obstacles) < half + 0.3 * font).all(axis=2).sum(axis=1)
+        reach = half + 0.3 * font
+        across, up = (np.abs(places[:, [i]] - obstacles[:, i]) < reach[i] for i in (0, 1))
+        covered = np.count_nonzero(across & up, axis=1)
         clashes = (np.abs(places[:, None] - centres[:index]) < half + halves[:index]).all(axis=2)
         # Of equal places, the one that is further from the middle of the panel covers fewer cells.
         inward = -0.3 * np.linalg.norm((places - free / 2) / free, axis=1)
