@@ -1,11 +1,11 @@
-"""Accuracy of `tl.cpvgti` with default arguments. Run `python benchmarks/lineages.py [TABLE ...]`."""
+"""Accuracy of `tl.cpvgti` with default arguments: `python benchmarks/lineages.py [TABLE ...]`."""
 
 import sys
 
 import networkx as nx
 import numpy as np
 import scanpy as sc
-from _common import add_velocity, load, load_with_velocity, print_table, scoring
+from _common import load, load_with_velocity, print_table, scoring
 from scipy.stats import rankdata
 
 import cellorbit as co
@@ -26,21 +26,6 @@ LOOPS = {
     "dyngen_bifurcating_loop_b": (1, 1),
     "velosim_cycletree": (1, 4),
     "dyngen_bifurcating_cycle": (2, 0),
-}
-SIMULATED = {
-    "line": (0, 1),
-    "bifurcation": (0, 2),
-    "trifurcation": (0, 3),
-    "tree": (0, 4),
-    "converging": (0, 2),
-    "disconnected": (0, 3),
-    "cycle_tree": (1, 2),
-    "loop": (1, 0),
-}
-CONDITIONS = {
-    "2,000 cells": {"n_cells": 2000},
-    "400 cells": {"n_cells": 400},
-    "1,000 noisy cells": {"n_cells": 1000, "noise": 0.8, "depth": 800},
 }
 HORMONES = {"Alpha": {"Gcg"}, "Beta": {"Ins1", "Ins2"}, "Delta": {"Sst"}, "Epsilon": {"Ghrl"}}
 
@@ -130,6 +115,10 @@ def shuffled(adata, seed):
     return adata
 
 
+def listed(adata):
+    return ", ".join(f"{row.label} ({row.support:.2f})" for row in paths(adata).itertuples())
+
+
 def share(flags):
     return f"{sum(flags)}/{len(flags)}"
 
@@ -170,62 +159,28 @@ def pancreas():
     rows = []
     for name, adata in {**objects, "pancreas_739, after tl.cyclum": with_cycle}.items():
         runs = [fit(adata, seed) for seed in range(5)]
-        first = paths(runs[0])
         rows.append(
             [
                 name,
                 share([has_pancreas_ends(run) for run in runs]),
                 share([counts(run)[0] > 0 for run in runs]),
-                ", ".join(f"{row.label} ({row.support:.2f})" for row in first.itertuples()),
+                listed(runs[0]),
                 ", ".join(f"{end} {rank}" for end, rank in hormone_ranks(runs[0]).items()),
             ]
         )
     print_table(rows, ["Data", "Four ends", "Loop", "Paths (support), seed 0", "Hormone's rank"])
 
 
-def simulations():
-    """Draws that no default was chosen on."""
+def dentate_gyrus():
+    """Its own velocity, with no `Ms`. Most of its cell types have eight cells or fewer."""
     rows = []
-    for shape, expected in SIMULATED.items():
-        row = [shape]
-        for offset, settings in enumerate(CONDITIONS.values()):
-            seeds = range(1000 + 10 * offset, 1005 + 10 * offset)
-            draws = (co.datasets.simulate_trajectory(shape=shape, rng=s, **settings) for s in seeds)
-            runs = [fit(add_velocity(draw), 0) for draw in draws]
-            if expected[0]:
-                score = f"{np.nanmean([loop_scores(run)[0] for run in runs]):.0f}°"
-            else:
-                score = f"{np.mean([order_scores(r, r.obsm['cpvgti_paths'])[0] for r in runs]):.2f}"
-            row.append(f"{share([counts(run) == expected for run in runs])}, {score}")
-        rows.append(row)
-    print_table(rows, ["Shape", *CONDITIONS])
+    for seed in SEEDS:
+        run = fit(load("dentategyrus_200"), seed)
+        rows.append([seed, run.uns["cpvgti"]["populations"]["part"].nunique(), listed(run)])
+    print_table(rows, ["Seed", "Parts", "Paths (support)"])
 
 
-def subsamples():
-    """A random 60% of the cells, before the velocity recipe."""
-
-    def runs(names, n_draws):
-        for name in names:
-            for seed in range(n_draws):
-                adata = load(name)
-                keep = np.random.default_rng(1000 + seed).random(adata.n_obs) < 0.6
-                yield name, fit(add_velocity(adata[keep].copy()), seed)
-
-    rows = []
-    for label, names in {"dyngen trees": TREES, "dyngen converging": CONVERGING}.items():
-        fits = [run for _, run in runs(names, 5)]
-        score = np.mean([order_scores(run, run.obsm["cpvgti_paths"])[0] for run in fits])
-        false = share([counts(run)[0] > 0 for run in fits])
-        rows.append([label, share([is_exact(run) for run in fits]), false, score])
-    for name, expected in LOOPS.items():
-        rows.append([name, share([counts(run) == expected for _, run in runs([name], 5)]), "", ""])
-    fits = [run for _, run in runs(["pancreas"], 5)]
-    false = share([counts(run)[0] > 0 for run in fits])
-    rows.append(["pancreas", share([has_pancreas_ends(run) for run in fits]), false, ""])
-    print_table(rows, ["Data", "Exact paths", "False loop", "lineage_score"])
-
-
-TABLES = {table.__name__: table for table in (trees, loops, pancreas, simulations, subsamples)}
+TABLES = {table.__name__: table for table in (trees, loops, pancreas, dentate_gyrus)}
 
 if __name__ == "__main__":
     sc.settings.verbosity = 0

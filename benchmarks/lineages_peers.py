@@ -99,9 +99,10 @@ def speed():
     # Exact copies would be easier to cluster than new cells.
     thrice.layers["Ms"] *= np.random.default_rng(0).lognormal(0, 0.05, thrice.shape).astype("f4")
     rows = []
-    for adata in (once, thrice):
+    # The first runs compile; by the second size that is done.
+    for adata, repeats in ((once, 3), (thrice, 1)):
         ours, theirs = (
-            min(seconds(method, adata) for _ in range(3))
+            min(seconds(method, adata) for _ in range(repeats))
             for method in (run_cellorbit, run_cellpath)
         )
         rows.append([adata.n_obs, ours, theirs, f"{theirs / ours:.1f}x"])

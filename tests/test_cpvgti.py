@@ -1,13 +1,15 @@
 """What `tl.cpvgti` finds, on data whose answer is known."""
 
+from dataclasses import replace
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from cpvgti_data import arc, column_to, drawn, fitted, lineages, segment, simulated
+from cpvgti_data import add_velocity, arc, column_to, drawn, fitted, lineages, segment, simulated
 
 import cellorbit as co
-from cellorbit._core.cpvgti import space
+from cellorbit._core.cpvgti import fit, space
 
 FORK = [("Progenitor", "Glia"), ("Progenitor", "Neuron")]
 TREE_ENDS = ("Astrocyte", "Excitatory", "Inhibitory", "Oligodendrocyte")
@@ -145,6 +147,45 @@ def test_a_root_in_the_middle_feeds_both_sides():
     adata = drawn(segment((0, 0), (2, 1), 250), segment((0, 0), (-2, 1), 250))
     co.tl.cpvgti(adata, groupby="piece")
     assert sorted(end for _, end in lineages(adata)) == ["0", "1"]
+
+
+@pytest.mark.parametrize("outward", [True, False])
+def test_a_short_branch_needs_the_velocity_to_confirm_it(outward):
+    points, arrows = segment((1.5, 0), (2, 0.5), 120)
+    spur = points, arrows if outward else np.zeros_like(arrows)
+    adata = drawn(segment((0, 0), (5, 0), 700), spur, noise=0.015)
+    co.tl.cpvgti(adata, groupby="piece")
+    assert [end for _, end in lineages(adata)] == (["0", "1"] if outward else ["0"])
+
+
+def test_a_lineage_is_kept_whose_arrows_lean_backward():
+    points, arrows = segment((1.5, 0), (1.5, 3), 300)
+    adata = drawn(segment((0, 0), (5, 0), 500), (points, [1, 0] - 0.25 * arrows))
+    co.tl.cpvgti(adata, groupby="piece")
+    assert lineages(adata) == [("0", "0"), ("0", "1")]
+
+
+def test_a_path_that_only_resamples_find_is_warned_of(monkeypatch):
+    assert not warned(fitted("cycle_tree", 1000), "of the resamples find")
+
+    def without_the_first_two_paths(candidates, others):
+        (part,) = candidates[0].parts
+        return replace(candidates[0], parts=[replace(part, paths=part.paths[2:])])
+
+    monkeypatch.setattr(fit, "most_typical", without_the_first_two_paths)
+    adata = co.tl.cpvgti(simulated("cycle_tree", 1000), copy=True)
+    assert warned(adata, "100% of the resamples find a loop")
+    assert warned(adata, "100% of the resamples find more lineages")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_tree_whose_cells_keep_cycling_is_found_without_the_cycle(seed):
+    adata = co.datasets.simulate_trajectory(shape="tree", keep_cycling=True, rng=seed)
+    co.tl.cyclum(add_velocity(adata))
+    co.tl.remove_cycle(adata)
+    co.tl.cpvgti(adata, vkey="velocity_cycle_removed", groupby="clusters")
+    assert (result(adata)["paths"]["loop"].sum(), lineages(adata)) == SHAPES["tree"]
+    assert co.metrics.kendall(adata.obs["cpvgti_pseudotime"], adata.obs["true_geodesic"]) > 0.8
 
 
 def test_a_rare_branch_survives_the_sketch(monkeypatch):

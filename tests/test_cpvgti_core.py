@@ -51,6 +51,14 @@ def test_sketch_is_bounded_and_keeps_rare_and_named_cells(rng):
     assert 77 in chosen
 
 
+def test_pooling_is_the_mean_of_the_nearest_reference_cells(rng, monkeypatch):
+    monkeypatch.setattr(space, "BLOCK_CELLS", 64)
+    state, reference = rng.normal(size=(300, 4)), np.arange(0, 300, 3)
+    pooled = space.pooled(Cells(state, state, state, np.ones(300, bool)), reference)
+    near = np.linalg.norm(state[:, None] - state[reference], axis=2).argsort(axis=1)[:, :5]
+    np.testing.assert_allclose(pooled.state, state[reference][near].mean(axis=1))
+
+
 def test_em_matches_scikit_learn(rng):
     state = rng.normal(size=(400, 4)) @ rng.normal(size=(4, 4)) + 3 * rng.integers(3, size=(400, 1))
     start = rng.dirichlet(np.ones(3), 400)

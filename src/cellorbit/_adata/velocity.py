@@ -82,6 +82,17 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
     return Velocity(state, velocity, finite, usable, factors, vkey, xkey, removal_key, smoothed)
 
 
+def lineage_genes(adata: AnnData, velocity: Velocity) -> np.ndarray:
+    """All genes but those that were mostly a removed cycle.
+
+    Cells that have just left the cycle are not corrected, and in such genes they form a spur.
+    """
+    if velocity.removal_key is None:
+        return np.ones(adata.n_vars, dtype=bool)
+    cyclic = frame(adata.var)[RemovalKeys(velocity.removal_key).cyclic].to_numpy(dtype=bool)
+    return ~cyclic | velocity.usable
+
+
 def _removal_behind(adata: AnnData, layer: str, prefix: str, slot: str) -> str | None:
     """The key of the `remove_cycle` result that wrote a layer; an error if it is out of date."""
     key = layer.removeprefix(prefix)

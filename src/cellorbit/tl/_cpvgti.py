@@ -15,7 +15,7 @@ from .. import _log
 from .._adata.columns import obs_column, obs_groups, suggestion
 from .._adata.keys import CpvgtiKeys, CyclumKeys
 from .._adata.results import check_key, read_result, store
-from .._adata.velocity import read_velocity
+from .._adata.velocity import lineage_genes, read_velocity
 from .._core.cpvgti.fit import fit_trajectories
 from .._core.cpvgti.graph import Settings
 from .._core.cpvgti.populations import MIN_POPULATION_CELLS
@@ -148,10 +148,11 @@ def cpvgti(
     sources = {key: adata.uns[key]["id"] for key in used if key is not None}
 
     generator = np.random.default_rng(rng)
+    kept = lineage_genes(adata, layers)
     cells = embed(
-        layers.state,
-        layers.velocity,
-        genes=layers.usable,
+        layers.state.select(kept),
+        layers.velocity.select(kept),
+        genes=layers.usable[kept],
         factors=layers.factors,
         order=np.argsort(pd.util.hash_array(np.asarray(adata.obs_names, object)), kind="stable"),
         rng=generator,

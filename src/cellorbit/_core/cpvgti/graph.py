@@ -56,10 +56,13 @@ class Graph:
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The graph of these populations alone."""
         pairs = np.ix_(nodes, nodes)
-        return Graph(
-            *(values[nodes] for values in (self.centers, self.counts, self.radii)),
-            *(v[pairs] for v in (self.linked, self.distance, self.cosine, self.weight, self.flow)),
-            self.chance,
+        return replace(
+            self,
+            **{name: getattr(self, name)[nodes] for name in ("centers", "counts", "radii")},
+            **{
+                name: getattr(self, name)[pairs]
+                for name in ("linked", "distance", "cosine", "weight", "flow")
+            },
         )
 
     def flow_score(self, source: np.ndarray, target: np.ndarray) -> float:

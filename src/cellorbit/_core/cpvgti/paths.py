@@ -136,7 +136,7 @@ def _entries(
         joined = np.array(on_same_loops(int(ring[0]), loops))
         if np.isin(joined, laid).any():
             continue
-        entry = int(joined[shortest.cost[np.ix_(origins, joined)].min(axis=0).argmin()])
+        entry = int(joined[shortest.cost[origins][:, joined].min(axis=0).argmin()])
         stem = _tree(shortest, origins, [*ends, *entries, entry])[-1]
         others = np.r_[laid, np.concatenate(loops)] if ends else np.concatenate(loops)
         own = graph.distance[:, stem].min(axis=1) < graph.distance[:, others].min(axis=1)
