@@ -48,7 +48,9 @@ def add_velocity(adata):
         scv.pp.filter_and_normalize(adata, min_shared_counts=20)
         sc.pp.log1p(adata)
         sc.pp.pca(adata, n_comps=30)
-        sc.pp.neighbors(adata, n_neighbors=30)
+        sc.pp.neighbors(
+            adata, n_neighbors=30, transformer="sklearn" if adata.n_obs > 4000 else None
+        )
         scv.pp.moments(adata, n_pcs=None, n_neighbors=None)
         scv.tl.velocity(adata, mode="deterministic")
     return adata

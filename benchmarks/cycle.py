@@ -125,7 +125,9 @@ def tissue_and_verdicts():
     real = (*SORTED, "tricycle_neurosphere", "revelio_hela_intronic", "mixology_celseq2_3lines")
     sets = {name: load(name) for name in real}
     sizes = {"tricycle_neurosphere": "total_umis"}
-    yes = [fit(a, size_factors=sizes.get(name)).uns["cyclum"]["has_cycle"] for name, a in sets.items()]
+    yes = [
+        fit(a, size_factors=sizes.get(name)).uns["cyclum"]["has_cycle"] for name, a in sets.items()
+    ]
     rows = [["Real cycling cells, with markers", f"{sum(yes)} of {len(yes)}"]]
     shuffle, simulate = np.random.default_rng(0).permuted, co.datasets.simulate_trajectory
     shapes = [simulate(shape=shape, rng=seed) for shape in ("line", "tree") for seed in SEEDS]
@@ -163,7 +165,9 @@ def calibration():
             false = (called["true_amplitude"] == 0).mean()
             results.append([np.degrees(gap.mean()), (gap < 1.645 * obs["cyclum_sd"]).mean(), false])
         rows.append([name, *np.median(results, axis=0)])
-    print_table(rows, ["Simulation", "Error, degrees", "90% intervals cover", "False at q < 0.05"], 3)
+    print_table(
+        rows, ["Simulation", "Error, degrees", "90% intervals cover", "False at q < 0.05"], 3
+    )
 
 
 def robustness():
@@ -193,5 +197,12 @@ def enrichment():
 
 if __name__ == "__main__":
     sc.settings.verbosity = 0
-    for part in (sorted_sets, other_truths, tissue_and_verdicts, calibration, robustness, enrichment):
+    for part in (
+        sorted_sets,
+        other_truths,
+        tissue_and_verdicts,
+        calibration,
+        robustness,
+        enrichment,
+    ):
         part()

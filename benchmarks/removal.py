@@ -33,7 +33,9 @@ def sorted_sets():
         adata = load(name)
         ours = [removed(adata, n_harmonics=n).layers["cycle_removed"] for n in (1, "auto")]
         matrices = [for_peers(adata)[0].X, regressed(adata), *ours]
-        rows.append([name, *(scoring().neighbour_agreement(m, adata.obs["stage"]) for m in matrices)])
+        rows.append(
+            [name, *(scoring().neighbour_agreement(m, adata.obs["stage"]) for m in matrices)]
+        )
     rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0)])
 
     adata = load("pancreas_739")
@@ -43,7 +45,9 @@ def sorted_sets():
     ductal = (types == "Ductal").to_numpy()
     agreement = scoring().neighbour_agreement
     rows.append(["pancreas_739, cell type", *(agreement(m, types) for m in matrices)])
-    rows.append(["Its Ductal cells, cycling", *(agreement(m[ductal], cycling[ductal]) for m in matrices)])
+    rows.append(
+        ["Its Ductal cells, cycling", *(agreement(m[ductal], cycling[ductal]) for m in matrices)]
+    )
     print_table(rows, ["Set", "Uncorrected", "`regress_out`", "One harmonic", "Default"], 3)
 
 
@@ -55,20 +59,39 @@ def without_component(values):
 
 def tumours():
     cycle_genes, rows = list(gene_list("go0007049_human")["human_symbol"]), []
-    for name in ("buettner_mesc_182", "leng_h1_fucci"):
+    settings = [
+        # buettner is in log10, so that taking it for natural logs multiplies its genes by 4.9.
+        ("buettner_mesc_182", 10, 2, ((1600, 600), (3000, 600))),
+        ("buettner_mesc_182", np.e, 4.9, ((600, 120), (1000, 400))),
+        ("leng_h1_fucci", None, 2, ((1000, 200), (1600, 600), (2400, 600))),
+    ]
+    for name, log_base, fold, sizes in settings:
         source = load(name)
-        for n_genes in (100, 200, 400, 800, 1600):
+        for n_genes, n_cycle in sizes:
             scores = []
             for seed in SEEDS:
-                options = {"n_genes": n_genes, "n_cycle_genes": n_genes // 5, "rng": seed}
+                options = {
+                    "n_genes": n_genes,
+                    "n_cycle_genes": n_cycle,
+                    "rng": seed,
+                    "log_base": log_base,
+                }
                 adata = co.datasets.virtual_tumor(source, cycle_genes=cycle_genes, **options)
                 logs = for_peers(adata)[0].X
                 ours = array(removed(adata).layers["cycle_removed"])
                 matrices = [logs, regressed(adata), without_component(logs), ours]
                 clone = adata.obs["clone"]
                 scores.append([co.metrics.subclone_separability(scale(m), clone) for m in matrices])
-            rows.append([name, n_genes, *np.median(scores, axis=0)])
-    columns = ["Set", "Genes doubled", "Uncorrected", "`regress_out`", "First PC removed", "Default"]
+            rows.append([name, f"{fold}x", f"{n_genes} ({n_cycle})", *np.median(scores, axis=0)])
+    columns = [
+        "Set",
+        "Fold",
+        "Genes (of the cycle)",
+        "Uncorrected",
+        "`regress_out`",
+        "First PC removed",
+        "Default",
+    ]
     print_table(rows, columns)
 
 
@@ -98,7 +121,9 @@ def pancreas():
     runs = np.array([list(map(measures, both_ways(source.copy(), seed))) for seed in SEEDS])
     rows = [
         [name, np.median(gap), f"{int((loops > 0).sum())} of 5", f"{int(order.sum())} of 5"]
-        for name, (gap, loops, order) in zip(("Uncorrected", "Cycle-free"), runs.transpose(1, 2, 0), strict=True)
+        for name, (gap, loops, order) in zip(
+            ("Uncorrected", "Cycle-free"), runs.transpose(1, 2, 0), strict=True
+        )
     ]
     print_table(rows, ["pancreas_739", "Gap in Ductal pseudotime", "A loop", "Ductal to Beta"], 3)
 
@@ -117,7 +142,9 @@ def cycling_trees():
     def row(name, make, **options):
         scores = [
             [
-                scoring().lineage_score(a.obsm["cpvgti_paths"], true_lineages(a), a.obs["true_geodesic"])
+                scoring().lineage_score(
+                    a.obsm["cpvgti_paths"], true_lineages(a), a.obs["true_geodesic"]
+                )
                 for a in both_ways(make(name, seed), seed, **options)
             ]
             for seed in SEEDS

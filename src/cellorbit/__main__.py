@@ -115,7 +115,8 @@ def _add_velocity(adata: ad.AnnData) -> None:
             raise ValueError("Too few genes have both spliced and unspliced counts for a velocity.")
         sc.pp.log1p(work)
         sc.pp.pca(work, n_comps=min(30, min(work.shape) - 1))
-        sc.pp.neighbors(work, n_neighbors=30)
+        # The approximate search, scanpy's default for many cells, fails on some of its versions.
+        sc.pp.neighbors(work, n_neighbors=30, transformer="sklearn")
         scv.pp.moments(work, n_pcs=None, n_neighbors=None)
         scv.tl.velocity(work, mode="deterministic")
     kept = work.var_names.astype(int).to_numpy()

@@ -86,7 +86,9 @@ def read_batches(adata: AnnData, batch_key: str | None) -> pd.Categorical:
     return obs_groups(adata, batch_key)
 
 
-def cell_slots(key: str, cells: Cells, *, process: str, report: bool) -> dict[str, dict[str, Any]]:
+def cell_slots(
+    key: str, cells: Cells, totals: np.ndarray | None, *, process: str, report: bool
+) -> dict[str, dict[str, Any]]:
     """The `obs` and `obsm` slots for `store`. Unless `report`, no angle and no cycling cell."""
     keys = CyclumKeys(key)
     blank = np.full(len(cells.angle), np.nan)
@@ -102,6 +104,7 @@ def cell_slots(key: str, cells: Cells, *, process: str, report: bool) -> dict[st
             if process == "cell_cycle"
             else None,
             keys.cycling: cells.cycling if report else np.zeros(len(blank)),
+            keys.size: totals,
         },
         "obsm": {keys.embedding: embedding},
     }

@@ -34,6 +34,7 @@ class CyclumKeys(_Keys):
     sd = _Slot("{}_sd")
     phase = _Slot("{}_phase")
     cycling = _Slot("{}_cycling")
+    size = _Slot("{}_size")
     embedding = _Slot("X_{}")
     amplitude = _Slot("{}_amplitude")
     peak = _Slot("{}_peak")
@@ -49,6 +50,7 @@ class RemovalKeys(_Keys):
     state = _Slot("Ms_{}")
     velocity = _Slot("velocity_{}")
     velocity_genes = _Slot("velocity_{}_genes")
+    cyclic = _Slot("{}_cyclic")
     before = _Slot("X_before_{}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -119,6 +119,13 @@ class Survey:
         """The markers' mean level when all are off; `None` for a process with no resting state."""
         return float(self.floor[markers].mean()) if process == "cell_cycle" else None
 
+    def follows(self, totals: np.ndarray | None) -> TypeGuard[np.ndarray]:
+        """Whether these can be the cells' totals over more genes, with no normalising since."""
+        if totals is None or not (totals[(seen := self.cell_totals > 0)] > 0).all():
+            return False
+        now = np.log(self.cell_totals[seen])
+        return self.integer or bool((now - np.log(totals[seen])).var() <= now.var() + EQUAL_TOTALS)
+
     def guess_scale(self) -> Literal["linear", "log"]:
         """Counts, TPM and normalised values are linear; the rest is logged, and perhaps scaled."""
         if self.floor.min() < 0:
@@ -150,6 +157,8 @@ class Expression:
     survey: Survey
     #: `layer`, `input_scale`, `size_factors` and `target_size`, for a result's `params`.
     params: dict[str, Any]
+    #: The cells' totals, if they were normalised by those.
+    totals: np.ndarray | None
 
     @property
     def scale(self) -> str:
@@ -166,8 +175,12 @@ def read_expression(
     input_scale: Scale = "auto",
     size_factors: str | None = None,
     target_size: float | None = None,
+    earlier_totals: np.ndarray | None = None,
 ) -> Expression:
-    """Log expression: linear input is brought to one size (by default the median) and logged."""
+    """Log expression: linear input is brought to one size (by default the median) and logged.
+
+    `earlier_totals` are from before genes were dropped, and are used if they still fit the cells.
+    """
     if input_scale not in {"auto", "linear", "log"}:
         raise ValueError(f"`input_scale` is 'auto', 'linear' or 'log', not {input_scale!r}.")
     rows = read_matrix(adata, layer)
@@ -179,7 +192,8 @@ def read_expression(
     if scale == "linear":
         if survey.floor.min() < 0:
             raise ValueError("The expression has negative values, so it cannot be 'linear'.")
-        sizes = survey.cell_totals if sizes is None else sizes
+        if sizes is None:
+            sizes = earlier_totals if survey.follows(earlier_totals) else survey.cell_totals
         if not np.isfinite(sizes).all() or (sizes[survey.detected > 0] <= 0).any():
             raise ValueError(f"Size factors in adata.obs[{size_factors!r}] must be positive.")
         target_size = target_size or float(np.median(sizes[sizes > 0]))
@@ -187,7 +201,8 @@ def read_expression(
     params: dict[str, Any] = {"layer": layer, "input_scale": scale}
     if scale == "linear":
         params |= {"size_factors": size_factors, "target_size": target_size}
-    return Expression(rows, survey, params)
+    totals = sizes if scale == "linear" and size_factors is None else None
+    return Expression(rows, survey, params, totals)
 
 
 def reread_expression(adata: AnnData, params: Mapping[str, Any]) -> Expression:
@@ -195,10 +210,14 @@ def reread_expression(adata: AnnData, params: Mapping[str, Any]) -> Expression:
 
     Users normalise and select genes between the steps, so the fit's scale may no longer hold.
     """
-    size_factors = params.get("size_factors")
+    size_factors, column = params.get("size_factors"), params.get("totals_key")
+    totals = None
+    if column is not None and column in adata.obs.columns:
+        totals = obs_column(adata, column, allow_missing=True).to_numpy(dtype=float)
     return read_expression(
         adata,
         layer=params.get("layer"),
         input_scale=params.get("stated_scale", "auto"),
         size_factors=size_factors if size_factors in adata.obs.columns else None,
+        earlier_totals=totals,
     )

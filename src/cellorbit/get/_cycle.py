@@ -69,11 +69,13 @@ def cycle_comparison(
     require_key(table, ["genes", "shares"], "the choices for `table`")
     record = read_result(adata, key, "compare_cycle")
     if table == "shares":
+        if "shares" not in record:
+            raise ValueError("Only the cell cycle has resting cells and phases to take shares of.")
         return record["shares"].reset_index(drop=True)
     if "genes" not in record:
         raise ValueError(
-            f"No genes were compared: that needs cycling cells in the reference "
-            f"({record['params']['reference']!r}) and in another group. Choose another "
+            f"No genes were compared: that needs cycling cells from all round the cycle in the "
+            f"reference ({record['params']['reference']!r}) and in another group. Choose another "
             f"`reference`, or read `table='shares'`."
         )
     genes = record["genes"][record["genes"]["gene"].isin(adata.var_names)]

@@ -68,8 +68,8 @@ def compare_cycle(
         `peak_pval` and `peak_qval`. Amplitudes are tested if the gene is rhythmic in either group,
         and peaks compared if it is in both; the rest is NaN.
     `shares`
-        For each `group` and `state` (`cycling`, then any phases): `n_samples`, `n_cells`, the
-        samples' mean `share` with its `sem`, its `change` from the reference, `pval` and `qval`.
+        For the cell cycle, by `group` and `state` (`cycling` or a phase): `n_samples`, `n_cells`,
+        the samples' mean `share` with its `sem`, its `change`, `pval` and `qval`.
     """
     check_key(adata, key_added, "compare_cycle")
     record, angle, cycling = read_angles(adata, key)
@@ -107,11 +107,11 @@ def compare_cycle(
         genes = _long(columns, names[fitted], "gene", adata.var_names)
         genes = genes[genes["group"] != reference].reset_index(drop=True)
 
-    states = {"cycling": cycling}
+    shares = None
     if "phases" in record:
         phase = obs_column(adata, CyclumKeys(key).phase, allow_missing=True).astype(object)
-        states |= {name: (phase == name).to_numpy() for name in PHASES}
-    shares = _shares(pd.DataFrame(states)[known], sample, group, names, reference)
+        states = {"cycling": cycling} | {name: (phase == name).to_numpy() for name in PHASES}
+        shares = _shares(pd.DataFrame(states)[known], sample, group, names, reference)
 
     params = {"key": key, "groupby": groupby, "sample_key": sample_key, "reference": reference}
     uns = {"params": params | expression.params, "genes": genes, "shares": shares}

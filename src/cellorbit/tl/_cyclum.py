@@ -100,6 +100,8 @@ def cyclum(
         `G1`, `S` or `G2M`, for the cell cycle only. Resting cells are `G1`.
     `obs["cyclum_cycling"]`
         Probability that the cell is not resting; above 0.5 it is called cycling.
+    `obs["cyclum_size"]`
+        For linear input, the totals that it was normalised by, for use after selecting genes.
     `obsm["X_cyclum"]`
         The cycle's plane, then the linear components.
     `var["cyclum_amplitude"]`, `var["cyclum_peak"]`, `var["cyclum_r2"]`, `var["cyclum_qval"]`
@@ -143,6 +145,7 @@ def cyclum(
     params = {
         **expression.params,
         "stated_scale": input_scale,
+        "totals_key": None if expression.totals is None else keys.size,
         "process": name,
         "n_markers": len(found),
         "n_linear": n_linear,
@@ -165,7 +168,7 @@ def cyclum(
         "cyclum",
         {"params": params, **_record(adata, fit, name, batches)},
         var={slot: np.where(report, values, np.nan) for slot, values in columns.items()},
-        **cell_slots(key_added, fit.cells, process=name, report=report),
+        **cell_slots(key_added, fit.cells, expression.totals, process=name, report=report),
         copy=copy,
     )
     if not fit.verdict.has_cycle:

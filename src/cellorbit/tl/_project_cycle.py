@@ -140,6 +140,7 @@ def project_cycle(
     params = {
         **expression.params,
         "stated_scale": input_scale,
+        "totals_key": None if expression.totals is None else keys.size,
         "process": fitted["process"],
         "reference": record["id"],
         "n_missing_genes": int((columns < 0).sum()),
@@ -159,7 +160,7 @@ def project_cycle(
         "cyclum",
         {"params": params, **uns},
         var=dict.fromkeys([keys.amplitude, keys.peak, keys.r2, keys.qval]),
-        **cell_slots(key_added, cells, process=fitted["process"], report=report),
+        **cell_slots(key_added, cells, expression.totals, process=fitted["process"], report=report),
         copy=copy,
     )
     if verdict is not None and not report:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 N_COMPONENTS = 50
+#: What is left of a gene of which the cycle was this share is no guide to lineages.
+CYCLIC_SHARE = 0.3
 
 
 def remove_cycle(
@@ -89,8 +91,10 @@ def remove_cycle(
         The first two components before the correction.
     `layers["Ms_cycle_removed"]`, `layers["velocity_cycle_removed"]`
         With a velocity: state and velocity without the cycle, in scvelo's units. Use them together.
+    `var["cycle_removed_cyclic"]`
+        Genes of which the cycle was over 30% of the variance. :func:`cpvgti` leaves them out.
     `var["velocity_cycle_removed_genes"]`
-        With a velocity: its velocity genes, under the name that scvelo looks for.
+        With a velocity: its velocity genes less those, under the name that scvelo looks for.
     `uns["cycle_removed"]`
         `params`; `scale`, which says what the layer's values are; and the cycle's signal before and
         after, in all (`report`), by principal component (`components`) and by gene (`genes`).
@@ -122,14 +126,14 @@ def remove_cycle(
     sketch = removal.draw_sketch(angle, cycling, expression.survey.cell_totals)
     before = expression.rows.take(sketch)
     if reason is None:
-        plane = np.asarray(adata.obsm[CyclumKeys(key).embedding])[cycling, :2]
-        harmonics = None if n_harmonics == "auto" else int(n_harmonics)
         batch_key = record["params"].get("batch_key")
         plan = removal.plan_removal(
             expression.rows,
             sketch,
             before,
-            removal.phase_terms(angle[cycling], plane, harmonics),
+            angle,
+            np.asarray(adata.obsm[CyclumKeys(key).embedding])[:, :2],
+            n_harmonics=None if n_harmonics == "auto" else int(n_harmonics),
             cycling=cycling,
             resting=~cycling & np.isfinite(angle) & (not keep_proliferation),
             batch=read_batches(adata, batch_key if batch_key in adata.obs.columns else None).codes,
@@ -142,8 +146,12 @@ def remove_cycle(
     judge = report.Judge(angle[sketch], cycling[sketch])
     slots, tables = _correct_expression(adata, keys, expression, before, plan, judge, draw)
     slots["layers"] |= {keys.state: None, keys.velocity: None}
-    slots["var"] = {keys.velocity_genes: None if velocity is None else velocity.usable}
+    slots["var"] |= {keys.velocity_genes: None}
     if velocity is not None:
+        lineage_genes = velocity.usable & ~slots["var"][keys.cyclic]
+        slots["var"][keys.velocity_genes] = (
+            lineage_genes if lineage_genes.any() else velocity.usable
+        )
         layers, shares = _correct_velocity(keys, velocity, plan, judge)
         slots["layers"] |= layers
         tables["report"] = pd.concat([tables["report"], shares])
@@ -235,7 +243,8 @@ def _correct_expression(
     }
     tables["genes"] = tables["genes"].sort_values("before", ascending=False).rename_axis(None)
     obsm = {keys.before: scores[0][:, :2], keys.pca: scores[1]}
-    return {"layers": {keys.layer: corrected}, "obsm": obsm}, tables
+    var = {keys.cyclic: genes_before > CYCLIC_SHARE}
+    return {"layers": {keys.layer: corrected}, "obsm": obsm, "var": var}, tables
 
 
 def _correct_velocity(

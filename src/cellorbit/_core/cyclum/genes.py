@@ -89,16 +89,17 @@ class GeneRegression:
         which = slice(None) if genes is None else genes
         basis, _ = self._design(sinusoid)
         effects = self._cross(block, basis)
-        left = self.squares[which] - (effects**2).sum(axis=1)
+        explained = (effects**2).sum(axis=1)
+        left = self.squares[which] - explained
         if genes is None:
-            effects = effects - self._common(effects)
+            explained = np.minimum(explained, ((effects - self._common(effects)) ** 2).sum(axis=1))
         # A gene seen in few cells, which happen to lie at a rare angle, would look significant.
         leverage = (basis**2).sum(axis=1) * len(basis) / 2
         squared = with_entries(block, entries(block) ** 2)
         weighted, plain = self._cross(squared, np.column_stack([leverage, np.ones(len(basis))])).T
         inflation = MARGIN * np.maximum(weighted * reciprocal(plain), 1)
         left = np.maximum(left, 1e-6 * self.squares[which])
-        return f_test((effects**2).sum(axis=1) / inflation, left, 2, self.df)
+        return f_test(explained / inflation, left, 2, self.df)
 
     def _common(self, effects: np.ndarray) -> np.ndarray:
         """What genes of each mean level share: when some rise, normalising lowers the rest."""

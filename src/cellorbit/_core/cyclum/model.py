@@ -18,7 +18,7 @@ from .context import Context
 from .features import Features
 from .network import Autoencoder
 from .profile import Profile
-from .resting import RestingState
+from .resting import RestingState, marker_level
 
 #: Where G1, S and G2M begin, on the scale of the markers' peaks.
 PHASE_STARTS = TAU * np.array([0.0, 0.42, 0.75])
@@ -50,11 +50,6 @@ class Cells:
 def trust_in(detected: np.ndarray) -> np.ndarray:
     """From 0 for an empty cell to 1 for one that shows a fair number of genes."""
     return np.minimum(detected / (THIN * np.median(detected[detected > 0])), 1)
-
-
-def marker_level(block: Block, floor: float) -> np.ndarray:
-    """Each cell's mean log expression of a block of markers, over the level that means "off"."""
-    return block @ np.full(block.shape[1], 1 / block.shape[1], dtype=np.float32) - floor
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ class _Adam:
     def __init__(self, weights: list[Tensor], rate: float, penalty: float) -> None:
         self.weights, self.rate, self.penalty = weights, rate, penalty
         self.moments = [[torch.zeros_like(weight) for weight in weights] for _ in range(2)]
-        self.steps = [torch.zeros(()) for _ in weights]
+        self.steps = [torch.zeros((), device="cpu") for _ in weights]
 
     @torch.no_grad()
     def step(self, pace: float) -> None:

@@ -6,7 +6,8 @@ data, `influence.T @ sketch`, so that expression, state and velocity all get the
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,7 @@ from ..blocks import Block, Rows, dense, entries, spread_out, with_entries
 from ..circular import harmonics
 from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
 from ..regression import f_test, orthonormal, q_values, residual
+from .resting import marker_level
 
 MIN_CELLS = 12
 MAX_HARMONICS = 4
@@ -31,11 +33,12 @@ N_IDENTITY_GENES, STEADY_FDR, STEADY_SHARE = 2000, 0.2, 0.02
 N_IDENTITY_AXES = 10
 #: An axis of cell type has this many times the variance of the largest that noise gives, and this
 #: share of all variance. Weaker ones often are proliferation itself, and would shield it.
-STRONG, STRONG_SHARE = 2.5, 0.01
+STRONG, STRONG_SHARE = 2.0, 0.01
 #: An axis of which the phase explains more than this is the cycle too.
 PHASE_SHARE = 0.25
 #: Resting cells needed to tell their level, and the axes of cell type that it may depend on.
 MIN_RESTING, N_LEVEL_AXES = 10, 3
+N_ACTIVE = 100
 #: If cell type explains this share of who divides, dividing cells have no resting kin to be
 #: compared with, and only plainly rhythmic genes are moved: the rest is their identity.
 OWN_TYPE = 0.6
@@ -53,6 +56,8 @@ class Removal:
     influence: np.ndarray
     #: The genes to correct.
     genes: np.ndarray
+    #: Terms x those genes: whether the term is taken from the gene.
+    reach: np.ndarray | bool = True
 
     @classmethod
     def nothing(cls, sketch: np.ndarray, n_cells: int) -> Removal:
@@ -64,7 +69,7 @@ class Removal:
         """Terms x corrected genes, from the sketch's rows of a matrix; 0 for a gene with NaN."""
         with np.errstate(invalid="ignore"):
             fitted = (block[:, self.genes].T @ self.influence).T
-        return np.where(np.isfinite(fitted).all(axis=0), fitted, 0).astype(np.float32)
+        return np.where(np.isfinite(fitted).all(axis=0) & self.reach, fitted, 0).astype(np.float32)
 
 
 def subtract(
@@ -130,20 +135,6 @@ def _with_genes(block: Block, genes: np.ndarray, before: np.ndarray, after: np.n
     )
 
 
-def phase_terms(angle: np.ndarray, plane: np.ndarray, n_harmonics: int | None) -> np.ndarray:
-    """Centred periodic terms of the cycling cells.
-
-    By default these are as many harmonics as the cells support, and the cycle's plane, which also
-    tells how far each cell swings.
-    """
-    if n_harmonics is None:
-        n = int(np.clip(len(angle) // CELLS_PER_HARMONIC, 1, MAX_HARMONICS))
-        terms = np.hstack([harmonics(angle, n), plane]) if n > 1 else harmonics(angle, n)
-    else:
-        terms = harmonics(angle, n_harmonics)
-    return terms - terms.mean(axis=0)
-
-
 def draw_sketch(angle: np.ndarray, cycling: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Cycling cells from all round the circle, and the others, each up to a bound."""
     some = spread_out(np.flatnonzero(cycling), SKETCH_CELLS, totals, angle)
@@ -154,8 +145,10 @@ def plan_removal(
     rows: Rows,
     sketch: np.ndarray,
     block: Block,
-    terms: np.ndarray,
+    angle: np.ndarray,
+    plane: np.ndarray,
     *,
+    n_harmonics: int | None,
     cycling: np.ndarray,
     resting: np.ndarray,
     batch: np.ndarray,
@@ -164,11 +157,11 @@ def plan_removal(
 ) -> Removal:
     """Choose the genes and the design, from log expression and the sketch's `block` of it.
 
-    `terms` has a row for each cycling cell. They are moved to the level of `resting` cells of their
-    type, if enough are marked.
+    By default the design has as many harmonics as the cycling cells support, and each cell's own
+    swing. They are moved to the level of `resting` cells of their type, if enough are marked.
     """
-    design = np.zeros((len(cycling), terms.shape[1]))
-    design[cycling] = terms
+    n = n_harmonics or int(np.clip(cycling.sum() // CELLS_PER_HARMONIC, 1, MAX_HARMONICS))
+    design = _among(cycling, harmonics(angle[cycling], n))
     dividing, rests = cycling[sketch], resting[sketch]
     batches = np.equal.outer(batch[sketch], np.unique(batch[sketch]))
     phase, cells = design[sketch][dividing], block if dividing.all() else block[dividing]
@@ -179,15 +172,23 @@ def plan_removal(
     by_phase = cycle_shares(identity[sketch], design[sketch], batches)[0]
     identity = identity[:, by_phase < PHASE_SHARE][:, : len(phase) // 10]
     covariates = np.hstack([batches, identity[sketch]])
-
     chosen = _affected(cells, phase, covariates[dividing])
-    influence = np.zeros((len(sketch), phase.shape[1]))
-    influence[dividing] = _influence(phase, covariates[dividing])
-    if rests.sum() >= MIN_RESTING:
+
+    # How far a cell swings, and in tissue whether it is on its way out of the cycle. Cell types
+    # differ in these too, so they are taken from plainly rhythmic genes only.
+    own = plane if n_harmonics is None and n > 1 else plane[:, :0]
+    if in_tissue := rests.sum() >= MIN_RESTING:
+        own = np.column_stack([own, _activity(rows, cells, block[rests], share * ~steady)])
+    own = residual(_among(cycling, own[cycling]), orthonormal(design))
+    reach = np.repeat([np.ones_like(steady), ~steady], [2 * n, own.shape[1]], axis=0)
+    design = np.hstack([design, own])
+    influence = np.zeros((len(sketch), design.shape[1]))
+    influence[dividing] = _influence(design[sketch][dividing], covariates[dividing])
+
+    if in_tissue:
         # How far dividing cells lie above resting ones may differ between cell types.
-        axes = identity[:, : min(N_LEVEL_AXES, len(phase) // CELLS_PER_HARMONIC)]
-        level = np.column_stack([cycling, cycling[:, None] * (axes - axes[cycling].mean(axis=0))])
-        known = dividing | rests
+        axes = identity[cycling, : min(N_LEVEL_AXES, len(phase) // CELLS_PER_HARMONIC)]
+        level, known = np.column_stack([cycling, _among(cycling, axes)]), dividing | rests
         others = np.hstack([covariates, design[sketch]])[known]
         offset = np.zeros((len(sketch), level.shape[1]))
         offset[known] = _influence(level[sketch][known], others)
@@ -197,9 +198,17 @@ def plan_removal(
         else:
             chosen &= ~steady
         design, influence = np.hstack([design, level]), np.hstack([influence, offset])
+        reach = np.pad(reach, [(0, level.shape[1]), (0, 0)], constant_values=True)
 
     genes = np.flatnonzero(chosen | all_genes)
-    return Removal(sketch, design.astype(np.float32), influence.astype(np.float32), genes)
+    return Removal(sketch, design.astype("f4"), influence.astype("f4"), genes, reach[:, genes])
+
+
+def _among(cycling: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Terms of the cycling cells, centred, and 0 for all other cells."""
+    design = np.zeros((len(cycling), terms.shape[1]))
+    design[cycling] = terms - terms.mean(axis=0)
+    return design
 
 
 def _influence(terms: np.ndarray, covariates: np.ndarray) -> np.ndarray:
@@ -232,13 +241,26 @@ def cycle_shares(
     return share, f_test(explained, left, max(n_terms, 1), df), sd**2
 
 
+def _activity(rows: Rows, dividing: Block, resting: Block, share: np.ndarray) -> np.ndarray:
+    """All cells' mean of the most rhythmic genes among those that are lower at rest."""
+    share = share * (column_moments(dividing)[0] > column_moments(resting)[0])
+    genes = np.sort(np.argsort(-share, kind="stable")[: np.clip((share > 0).sum(), 1, N_ACTIVE)])
+    return rows.select(genes).stack(partial(marker_level, floor=0.0))
+
+
 def _identity(rows: Rows, block: Block, steady: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """All cells' scores on the strong components of the variable genes that are not rhythmic."""
-    sd = column_moments(block)[1] * steady
+    mean, sd = column_moments(block)
+    sd = sd * steady
     genes = np.sort(np.argsort(-sd, kind="stable")[: min(np.count_nonzero(sd), N_IDENTITY_GENES)])
     if len(genes) < 2:
         return np.empty((rows.shape[0], 0))
-    axes = principal_axes(block[:, genes], N_IDENTITY_AXES, rng=rng, standardise=True)
+    part, sd = block[:, genes], sd[genes, None]
+    axes = principal_axes(part, N_IDENTITY_AXES, rng=rng, standardise=True)
+    # When the cycle's genes rise, normalising lowers all others. That is no cell type.
+    response = -np.expm1(-np.maximum(mean[genes, None], 0)) if mean.min() >= 0 else 1
+    loadings = residual(axes.loadings * sd, orthonormal(response / sd)) / sd
+    variance, turn = np.linalg.eigh(np.atleast_2d(np.cov(part @ loadings, rowvar=False)))
     least = max(STRONG * noise_edge(block.shape[0], len(genes)), STRONG_SHARE * len(genes))
-    strong = axes.variance > least
-    return rows.select(genes).stack(axes.transform)[:, strong]
+    strong = (loadings @ turn[:, variance > least][:, ::-1]).astype(np.float32)
+    return rows.select(genes).stack(replace(axes, loadings=strong).transform)

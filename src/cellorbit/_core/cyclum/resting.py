@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp
 
+from ..blocks import Block
+
 #: The low part is a resting state only if its mean level is under this share of the high part's.
 #: The G1 cells of a pure line are also lower than the rest, but by less.
 OFF = 0.4
@@ -14,6 +16,11 @@ OFF = 0.4
 STARTS = (0.8, 0.5, 0.2, 0.05, 0.01, 0.002)
 N_BINS = 256
 N_ITER = 100
+
+
+def marker_level(block: Block, floor: float) -> np.ndarray:
+    """Each cell's mean log expression of a block of markers, over the level that means "off"."""
+    return block @ np.full(block.shape[1], 1 / block.shape[1], dtype=np.float32) - floor
 
 
 @dataclass(frozen=True)

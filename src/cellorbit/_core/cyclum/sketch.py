@@ -11,8 +11,8 @@ from ..blocks import Block, Rows, concatenate, spread_out
 from ..memory import require_memory
 from .context import Context
 from .features import Features
-from .model import marker_level, trust_in
-from .resting import RestingState, find_resting
+from .model import trust_in
+from .resting import RestingState, find_resting, marker_level
 
 MIN_CELLS = 12
 SKETCH_CELLS = 10_000

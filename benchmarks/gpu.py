@@ -1,0 +1,55 @@
+"""Time Cyclum's core on each device, transfer included: `python benchmarks/gpu.py [N_CELLS]`.
+
+It needs only torch, SciPy, scikit-learn and psutil, and runs from a checkout.
+"""
+
+import sys
+import time
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import sparse
+
+if find_spec("anndata") is None:
+    # A package without its `__init__`, which imports anndata.
+    sys.modules["cellorbit"] = module_from_spec(ModuleSpec("cellorbit", None, is_package=True))
+    sys.modules["cellorbit"].__path__ = [str(Path(__file__).parents[1] / "src" / "cellorbit")]
+
+from cellorbit._core.blocks import Rows
+from cellorbit._core.cyclum.fit import fit_cyclum
+from cellorbit._core.cyclum.sketch import Problem
+
+BLOCK_CELLS = 20_000
+
+
+def make_problem(n_cells, n_genes, n_markers=100):
+    """Sparse log counts of which 150 genes are rhythmic, and the true angles."""
+    rng, base = np.random.default_rng(0), min(n_cells, BLOCK_CELLS)
+    angle, peaks = rng.uniform(0, 2 * np.pi, base), rng.uniform(0, 2 * np.pi, 150)
+    rate = np.full((base, n_genes), 0.1)
+    rate[:, :150] = np.exp(np.cos(angle[:, None] - peaks))
+    block = sparse.csr_matrix(np.log1p(rng.poisson(rate), dtype=np.float32))
+    cells = np.arange(n_cells) % base
+    matrix, batch = block[cells], np.zeros(n_cells, dtype=int)
+    markers = np.arange(n_markers)
+    known = (np.ones(n_genes), markers, peaks[markers], 0.0 if n_markers else None)
+    return Problem(Rows(matrix), np.diff(matrix.indptr), batch, *known), angle[cells]
+
+
+def fit(problem, device):
+    rng = np.random.default_rng(0)
+    return fit_cyclum(problem, n_linear=None, rng=rng, device=torch.device(device))
+
+
+if __name__ == "__main__":
+    problem, truth = make_problem(int(sys.argv[1]) if sys.argv[1:] else 1_000_000, 2000)
+    for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+        fit(make_problem(1000, 2000)[0], device)
+        start = time.perf_counter()
+        angle = fit(problem, device).cells.angle
+        seconds = time.perf_counter() - start
+        error = np.degrees(np.abs(np.angle(np.exp(1j * (angle - truth)))).mean())
+        print(f"{device}: {seconds:.1f} s for {problem.rows.shape}, {error:.1f} degrees off")

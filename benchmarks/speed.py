@@ -1,0 +1,113 @@
+"""Time and peak memory of every function and plot, beside its peer.
+
+    python benchmarks/speed.py [small] [large] [scaling] [million] [--folder DIR]
+
+Each line is measured in a process of its own, after a warm-up on a few cells, so that it pays for
+no import or compilation. Memory is that process's peak, with the libraries and the input. Inputs
+are made once in the folder; `million` needs 20 GB there, and runs only when it is named.
+"""
+
+import argparse
+import resource
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+PLOTS = (
+    *("cyclum", "cycle_genes", "cycle_heatmap", "cycle_dimensions", "remove_cycle"),
+    *("cpvgti", "population_graph", "gene_trends", "path_heatmap"),
+)
+#: Each job is a statement on `a`, the object.
+CYCLE = [
+    "co.tl.cyclum(a)",
+    "sc.pp.pca(a, n_comps=50)",
+    "a.X @ np.ones((a.n_vars, 64), 'f4')",
+    "co.tl.project_cycle(a, a, key_added='new')",
+    "co.tl.compare_cycle(a, 'condition', sample_key='sample')",
+    "co.tl.remove_cycle(a)",
+    "sc.pp.regress_out(a, ['S', 'G2M']); sc.pp.pca(a, n_comps=50)",
+]
+EVERYTHING = [
+    *(job for job in CYCLE if job.startswith("co.")),
+    "co.tl.cpvgti(a, vkey='velocity_cycle_removed')",
+    "co.tl.rank_path_genes(a)",
+    "co.get.cycle_genes(a); co.get.cycle_comparison(a)",
+    "co.get.path_genes(a); co.get.population_graph(a)",
+    "co.get.gene_trends(a, list(a.var_names[:10]))",
+    "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
+    *(f"co.pl.{name}(a, show=False)" for name in PLOTS),
+]
+LAZY = "co.tl.cyclum(a); co.tl.remove_cycle(a); co.tl.cpvgti(a, vkey='velocity_cycle_removed')"
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def make(name, folder):
+    import speed_inputs
+
+    warnings.simplefilter("ignore")
+    return speed_inputs.make(name, folder)
+
+
+def measure(job, path, warm_up):
+    """Seconds for each statement of the job, and the peak in GB."""
+    import anndata as ad
+    import matplotlib as mpl
+    import numpy as np
+    import scanpy as sc
+
+    import cellorbit as co
+
+    mpl.use("Agg")
+    import matplotlib.pyplot as plt
+
+    warnings.simplefilter("ignore")
+    sc.settings.verbosity = 0
+    for source in (warm_up, path):
+        read = ad.experimental.read_lazy if source.suffix == ".zarr" else ad.read_h5ad
+        names, seconds = {"a": read(source), "co": co, "np": np, "sc": sc}, []
+        for statement in job.split("; "):
+            start = time.perf_counter()
+            exec(statement, names)
+            for number in plt.get_fignums():
+                plt.figure(number).canvas.draw()
+            seconds.append(time.perf_counter() - start)
+            plt.close("all")
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def table(jobs, inputs, folder):
+    warm_up, *paths = (apart(make, name, folder) for name in ("2000 cells", *inputs))
+    print(f"| Job | {' | '.join(inputs)} |\n|{'---|' * (len(inputs) + 1)}")
+    for job in jobs:
+        cells = []
+        for path in paths:
+            seconds, peak = apart(measure, job, path, warm_up)
+            cells.append(f"{' + '.join(f'{s:.3g}' for s in seconds)} s, {peak:.1f} GB")
+        print(f"| `{job}` | {' | '.join(cells)} |", flush=True)
+    print()
+
+
+PARTS = {
+    "small": (CYCLE, ["mcdavid_pc3"]),
+    "large": (CYCLE, ["12,280 x 33,694"]),
+    "scaling": (EVERYTHING, ["10000 cells", "100000 cells"]),
+    "million": ([LAZY], ["1,000,000 x 2,000"]),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["small", "large", "scaling"])
+    parser.add_argument("--folder", type=Path, help="where to keep the inputs")
+    parser.add_argument("--only", default="", help="run the jobs that contain this text")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        for jobs, inputs in map(PARTS.get, options.parts):
+            chosen = [job for job in jobs if options.only in job]
+            table(chosen, inputs, options.folder or Path(scratch))

@@ -1,0 +1,119 @@
+import numpy as np
+import pandas as pd
+import pytest
+from cycle_data import TISSUE, angles, counts, fitted, logs, with_matrix
+from scipy import stats
+
+import cellorbit as co
+
+QVALS = ["amplitude_qval", "peak_qval"]
+
+
+def experiment(seed, scatter=0.15):
+    """Three samples a condition, each with its own rhythms. The last 100 genes are all rhythmic.
+
+    Treatment doubles the amplitude of the first five of those, and delays the next five.
+    """
+    rng, adata = np.random.default_rng(seed), counts(n_cells=720, rng=seed)
+    sample = np.arange(720) % 6
+    own = 1 + scatter * (rng.normal(size=(6, 100)) + 1j * rng.normal(size=(6, 100)))
+    own[3:, :5] *= 2.5
+    own[3:, 5:10] *= np.exp(1.5j)
+    rhythm = own * np.exp(2j * np.pi * rng.random(100))
+    values = logs(adata)
+    wave = (rhythm[sample] * np.exp(-1j * adata.obs[["true_phase"]].to_numpy())).real
+    values[:, -100:] = 5 + 0.5 * wave + rng.normal(0, 0.3, wave.shape)
+    adata = with_matrix(adata, values)
+    adata.obs["sample"], adata.obs["arm"] = sample, np.where(sample < 3, "ctrl", "drug 5 µM/$")
+    co.tl.cyclum(adata, mask_var=np.arange(400) < 300)
+    return adata
+
+
+def compare(adata, groupby="arm", **options):
+    co.tl.compare_cycle(adata, groupby, **options)
+    return co.get.cycle_comparison(adata).set_index("gene")
+
+
+def test_changes_in_amplitude_and_in_peak_are_told_apart():
+    adata = experiment(0, scatter=0.05)
+    table = compare(adata, sample_key="sample")
+    larger, later = (table.loc[adata.var_names[300 + at : 305 + at]] for at in (0, 5))
+    assert set(table.index[:10]) == {*larger.index, *later.index}
+    np.testing.assert_allclose(larger["amplitude_change"], 0.75, atol=0.2)
+    np.testing.assert_allclose(later["peak_shift"], 1.5, atol=0.3)
+    assert (larger["amplitude_qval"] < 0.05).all()
+    assert (later["peak_qval"] < 0.05).all()
+    assert (larger["peak_qval"] > 0.05).all()
+    assert (later["amplitude_qval"] > 0.05).all()
+
+
+def test_samples_and_not_cells_are_the_replicates():
+    p = []
+    for adata in map(experiment, range(3)):
+        table = compare(adata, sample_key="sample").loc[adata.var_names[310:]]
+        p.extend(table[["amplitude_pval", "peak_pval"]].to_numpy().ravel())
+    assert 0.02 < np.mean(np.array(p) < 0.05) < 0.08
+    adata.obs["cell"] = adata.obs_names
+    by_cell = compare(adata, sample_key="cell").loc[adata.var_names[310:]]
+    assert (by_cell["amplitude_pval"] < 0.05).mean() > 0.3
+
+
+def test_without_samples_there_are_least_squares_estimates_and_no_test():
+    adata = experiment(0)
+    table = compare(adata, reference="drug 5 µM/$")
+    assert table[QVALS].isna().all(axis=None)
+    assert set(table["group"]) == {"ctrl"}
+    ctrl = adata[adata.obs["arm"] == "ctrl"]
+    waves = [f(k * angles(ctrl)) for k in (1, 2) for f in (np.cos, np.sin)]
+    cos, sin = np.linalg.lstsq(np.c_[*waves, np.ones(360)], ctrl.X[:, -1], rcond=None)[0][:2]
+    row = table.loc[adata.var_names[-1]]
+    assert row["amplitude"] * np.exp(1j * row["peak"]) == pytest.approx(cos + 1j * sin, abs=1e-4)
+
+
+def test_shares_are_means_over_samples_with_a_t_test():
+    adata = fitted(**TISSUE)
+    chance = np.where(adata.obs[["true_cycling"]], [1, 3, 2, 9, 6, 14], [12, 6, 9, 2, 4, 1])
+    rng = np.random.default_rng(0)
+    adata.obs["sample"] = [rng.choice(6, p=row / row.sum()) for row in chance]
+    adata.obs["arm"] = adata.obs["sample"] // 3
+    co.tl.compare_cycle(adata, "arm", sample_key="sample")
+    table = co.get.cycle_comparison(adata, table="shares")
+    found = table[table["state"] == "cycling"]
+    shares = (adata.obs["cyclum_cycling"] > 0.5).groupby(adata.obs["sample"]).mean()
+    shares = shares.to_numpy().reshape(2, 3)
+    np.testing.assert_allclose(found["share"], shares.mean(axis=1))
+    np.testing.assert_allclose(found["sem"], stats.sem(shares, axis=1))
+    expected = stats.ttest_ind(*np.arcsin(np.sqrt(shares))).pvalue
+    np.testing.assert_allclose(found["pval"], [np.nan, expected])
+    phases = table[table["state"] != "cycling"].groupby("group")["share"].sum()
+    np.testing.assert_allclose(phases, 1)
+
+
+@pytest.mark.parametrize("column", ["true_cycling", "stage"])
+def test_groups_that_do_not_go_round_the_cycle_have_shares_only(column, reload):
+    adata = fitted(**TISSUE)
+    co.tl.compare_cycle(adata, column)
+    adata = reload(adata)
+    assert co.get.cycle_comparison(adata, table="shares")["n_cells"].sum() == 4 * 500
+    with pytest.raises(ValueError, match="No genes were compared"):
+        co.get.cycle_comparison(adata)
+
+
+def test_the_table_survives_saving_and_follows_the_genes(reload):
+    adata = experiment(0)
+    table = compare(adata, sample_key="sample")
+    again = co.get.cycle_comparison(reload(adata)[:50, 200:]).set_index("gene")
+    expected = table[table.index.isin(adata.var_names[200:])]
+    pd.testing.assert_frame_equal(again, expected, check_dtype=False, check_index_type=False)
+
+
+def test_bad_groups_are_named():
+    adata = fitted(**TISSUE)
+    adata.obs["one"] = "a"
+    with pytest.raises(KeyError, match="Did you mean 'cell_type'"):
+        co.tl.compare_cycle(adata, "celltype")
+    with pytest.raises(KeyError, match="Did you mean 'type"):
+        co.tl.compare_cycle(adata, "cell_type", reference="type1")
+    with pytest.raises(ValueError, match="one group only"):
+        co.tl.compare_cycle(adata, "one")
+    assert "compare_cycle" not in adata.uns
