@@ -183,7 +183,7 @@ def _ends(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
 
 
 def _ends_at_maxima(land: Landscape, roots: list[int], named: list[int]) -> list[int]:
-    """The maxima of the distance from the roots that are prominent, or that the velocity runs to."""
+    """The maxima of distance from the roots that are prominent, or that the velocity runs to."""
     graph, ends = land.graph, list[int]()
     for peak, rise in prominences(land.depth[roots].min(axis=0), graph.linked).items():
         if rise <= graph.radius:
