@@ -18,7 +18,7 @@ from .._adata.matrices import Expression, read_expression, reread_expression
 from .._adata.results import check_key, store
 from .._adata.velocity import Velocity, read_velocity
 from .._core.blocks import Block, Rows
-from .._core.cyclum import removal, report
+from .._core.cyclum import removal, report, subtraction
 from .._core.lowrank import principal_axes
 
 if TYPE_CHECKING:
@@ -213,7 +213,9 @@ def _correct_expression(
     rng: np.random.Generator,
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     rows = expression.rows
-    subtract = partial(removal.subtract, genes=plan.genes, coefficients=plan.coefficients(before))
+    subtract = partial(
+        subtraction.subtract, genes=plan.genes, coefficients=plan.coefficients(before)
+    )
     size = _size(rows, plan, expression.survey.detected.sum())
     corrected = rows.rewrite(subtract, plan.design, n_bytes=size)
     after = subtract(before, plan.design[plan.sketch])
@@ -252,11 +254,11 @@ def _correct_velocity(
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     state = velocity.state.scaled(velocity.factors)
     x, v = state.take(plan.sketch), velocity.velocity.take(plan.sketch)
-    logs = removal.in_log_space(x, v)
+    logs = subtraction.in_log_space(x, v)
     on_state, on_velocity = map(plan.coefficients, logs)
-    new_state = partial(removal.subtract_from_state, genes=plan.genes, coefficients=on_state)
+    new_state = partial(subtraction.subtract_from_state, genes=plan.genes, coefficients=on_state)
     new_velocity = partial(
-        removal.subtract_from_velocity,
+        subtraction.subtract_from_velocity,
         genes=plan.genes,
         coefficients=on_velocity,
         state_coefficients=on_state,
@@ -267,7 +269,7 @@ def _correct_velocity(
         keys.velocity: velocity.velocity.rewrite(new_velocity, state, plan.design, n_bytes=size),
     }
     design = plan.design[plan.sketch]
-    after = removal.in_log_space(new_state(x, design), new_velocity(v, x, design))
+    after = subtraction.in_log_space(new_state(x, design), new_velocity(v, x, design))
     old, new = (
         [judge.shares(part)[1] for part in (s, w[:, velocity.usable])] for s, w in (logs, after)
     )

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
-from ..blocks import Block, Rows, dense, entries, spread_out, with_entries
+from ..blocks import Block, Rows, spread_out
 from ..circular import harmonics
 from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
 from ..regression import f_test, orthonormal, q_values, residual
@@ -70,69 +69,6 @@ class Removal:
         with np.errstate(invalid="ignore"):
             fitted = (block[:, self.genes].T @ self.influence).T
         return np.where(np.isfinite(fitted).all(axis=0) & self.reach, fitted, 0).astype(np.float32)
-
-
-def subtract(
-    block: Block, design: np.ndarray, genes: np.ndarray, coefficients: np.ndarray
-) -> Block:
-    """A block without the cycle. A sparse one gains entries in cycling cells' `genes` only."""
-    if not sparse.issparse(block):
-        corrected = block.copy()
-        corrected[:, genes] -= design @ coefficients
-        return corrected
-    moved = design.any(axis=1)
-    values = (design[moved] @ coefficients).ravel(), np.tile(genes, moved.sum())
-    return block - sparse.csr_matrix((*values, np.r_[0, moved.cumsum()] * len(genes)), block.shape)
-
-
-def in_log_space(state: Block, velocity: Block) -> tuple[Block, Block]:
-    """The log1p of a linear state, and its velocity there."""
-    logged = with_entries(state, np.log1p(entries(state)))
-    if not sparse.issparse(velocity):
-        return logged, velocity / (1 + dense(state))
-    level = np.asarray(state[velocity.tocoo().row, velocity.indices]).ravel()
-    return logged, with_entries(velocity, velocity.data / (1 + level))
-
-
-def subtract_from_state(
-    state: Block, design: np.ndarray, genes: np.ndarray, coefficients: np.ndarray
-) -> Block:
-    """A linear state without the cycle, which is additive in its log1p."""
-    before = dense(state[:, genes])
-    return _with_genes(state, genes, before, _corrected_state(before, design, coefficients))
-
-
-def subtract_from_velocity(
-    velocity: Block,
-    state: Block,
-    design: np.ndarray,
-    genes: np.ndarray,
-    coefficients: np.ndarray,
-    state_coefficients: np.ndarray,
-) -> Block:
-    """A velocity without the cycle, in units of the corrected state: d log1p(x) = dx / (1+x)."""
-    before, level = dense(velocity[:, genes]), dense(state[:, genes])
-    growth = 1 + _corrected_state(level, design, state_coefficients)
-    after = (before / (1 + level) - design @ coefficients) * growth
-    return _with_genes(
-        velocity, genes, before, np.where(design.any(axis=1, keepdims=True), after, before)
-    )
-
-
-def _corrected_state(state: np.ndarray, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    after = np.maximum(np.expm1(np.log1p(state) - design @ coefficients), 0)
-    return np.where(design.any(axis=1, keepdims=True), after, state)
-
-
-def _with_genes(block: Block, genes: np.ndarray, before: np.ndarray, after: np.ndarray) -> Block:
-    if not sparse.issparse(block):
-        block = block.copy()
-        block[:, genes] = after
-        return block
-    change = sparse.csr_matrix(np.nan_to_num(after - before))
-    return block + sparse.csr_matrix(
-        (change.data, genes[change.indices], change.indptr), block.shape
-    )
 
 
 def draw_sketch(angle: np.ndarray, cycling: np.ndarray, totals: np.ndarray) -> np.ndarray:
