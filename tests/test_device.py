@@ -23,7 +23,7 @@ def test_products_on_a_device_are_scipys(name, convert):
         rng.random((20, 3)),
     )
     np.testing.assert_allclose(block @ right, values @ right, rtol=1e-5)
-    np.testing.assert_allclose(block.T @ left, values.T @ left, rtol=1e-5)
+    np.testing.assert_allclose(block.cross(left), values.T @ left, rtol=1e-5)
 
 
 @needs_cuda

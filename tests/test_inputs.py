@@ -291,3 +291,15 @@ def test_a_job_beyond_memory_is_refused_before_anything_is_written(monkeypatch):
         with pytest.raises(MemoryError, match="needs about"):
             TOOLS[tool](adata)
     assert_untouched(adata, fitted())
+
+
+@every_tool
+def test_the_users_sparse_arrays_are_not_reordered(tool, monkeypatch):
+    monkeypatch.setattr("cellorbit._core.blocks.MAX_BLOCK_ROWS", 130)
+    adata = fitted(**TISSUE)
+    flipped = adata.X.log1p()[:, ::-1].sorted_indices()
+    adata.X = type(flipped)((flipped.data, 399 - flipped.indices, flipped.indptr), flipped.shape)
+    assert not adata.X.has_sorted_indices
+    adata.X.data.flags.writeable = adata.X.indices.flags.writeable = False
+    tool(adata)
+    assert not adata.X.has_sorted_indices

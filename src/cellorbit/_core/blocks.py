@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from importlib.util import find_spec
 from itertools import pairwise
+from operator import iadd
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from .memory import require_memory
+from .threads import threaded
 
 #: Some rows in float32: a NumPy array or a `csr_matrix`. It may share memory with the user's data.
 Block: TypeAlias = Any
@@ -41,8 +43,15 @@ def entries(block: Block) -> np.ndarray:
 def with_entries(block: Block, values: np.ndarray) -> Block:
     """A block of the same pattern that holds `values` in place of its `entries`."""
     if sparse.issparse(block):
-        return sparse.csr_matrix((values, block.indices, block.indptr), shape=block.shape)
+        return _csr(values, block.indices, block.indptr, block.shape[1])
     return values
+
+
+def _csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_genes: int) -> Block:
+    """A matrix over these very arrays; SciPy's constructor would copy a slice of a larger one."""
+    block = sparse.csr_matrix((len(indptr) - 1, n_genes), dtype=data.dtype)
+    block.data, block.indices, block.indptr = data, indices, indptr
+    return block
 
 
 def per_entry(block: Block, per_row: np.ndarray) -> np.ndarray:
@@ -59,7 +68,8 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 def _prepare(raw: Any, factors: np.ndarray | None, columns: np.ndarray | None, log: bool) -> Block:
     if sparse.issparse(raw):
-        block = sparse.csr_matrix(raw if columns is None else raw[:, columns], dtype=np.float32)
+        block = (raw if columns is None else raw[:, columns]).tocsr()
+        block = with_entries(block, block.data.astype(np.float32, copy=False))
     else:
         block = np.asarray(raw)
         block = np.asarray(block if columns is None else block.take(columns, 1), dtype=np.float32)
@@ -111,6 +121,8 @@ class Rows:
     @property
     def is_sparse(self) -> bool:
         """Whether blocks are sparse."""
+        if self.in_memory:
+            return sparse.issparse(self.source)
         return sparse.issparse(self.source._meta if self.is_dask else self.source[:1])
 
     @property
@@ -136,21 +148,19 @@ class Rows:
 
     def map(self, func: Callable[..., Any], *aligned: Any) -> Iterator[Any]:
         """The function's result for each block, in order."""
-        bounds = self._bounds()
-        if any(isinstance(part, Rows) and part.is_dask for part in (self, *aligned)):
+        bounds, parts = self._bounds(), (self, *aligned)
+        if any(isinstance(part, Rows) and part.is_dask for part in parts):
             import dask
 
             tasks = self._tasks(func, aligned, bounds)
             for start in self.track(range(0, len(tasks), DASK_BATCH)):
                 yield from dask.compute(*tasks[start : start + DASK_BATCH])
             return
-        for start, stop in self.track(bounds):
-            yield func(
-                *(
-                    part._read(start, stop) if isinstance(part, Rows) else part[start:stop]
-                    for part in (self, *aligned)
-                )
-            )
+
+        def run(at: tuple[int, int]) -> Any:
+            return func(*(p._read(*at) if isinstance(p, Rows) else p[slice(*at)] for p in parts))
+
+        yield from (threaded if len(bounds) > 1 else map)(run, self.track(bounds))
 
     def stack(self, func: Callable[..., Block], *aligned: Any) -> Block:
         """The function's per-cell result for all cells."""
@@ -208,6 +218,13 @@ class Rows:
             ]
         )
 
+    def __matmul__(self, factor: np.ndarray) -> np.ndarray:
+        return self.stack(lambda block: block @ factor)
+
+    def cross(self, factor: np.ndarray) -> np.ndarray:
+        """The transposed matrix times a cells x columns factor."""
+        return reduce(iadd, self.map(lambda block, part: block.T @ part, factor))
+
     def _bounds(self) -> list[tuple[int, int]]:
         n_cells, n_genes = self.source.shape
         if self.is_dask and len(self.source.chunks[0]) > 1:
@@ -216,12 +233,18 @@ class Rows:
             # The same bounds however full a sparse matrix is: a tenth is typical of counts.
             width = n_genes // 8 if self.is_sparse else n_genes
             step = int(np.clip(BLOCK_ENTRIES // max(width, 1), 1, MAX_BLOCK_ROWS))
-            edges = [*range(0, n_cells, step), n_cells]
+            edges = [0, *range(step, n_cells, step), n_cells]
         return list(pairwise(edges))
 
     def _read(self, start: int, stop: int) -> Block:
-        whole = self.in_memory and stop - start == self.shape[0]
-        raw = self.source if whole else self.source[start:stop]
+        if sparse.issparse(source := self.source):
+            starts = source.indptr[start : stop + 1]
+            stored = slice(starts[0], starts[-1])
+            raw = _csr(
+                source.data[stored], source.indices[stored], starts - starts[0], source.shape[1]
+            )
+        else:
+            raw = source[start:stop]
         return _prepare(raw, self._factors(start, stop), self.columns, self.log)
 
     def _factors(self, start: int, stop: int) -> np.ndarray | None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from .blocks import Block
+from .blocks import Block, Rows
 
 #: Below this many cells, starting CUDA takes longer than the whole fit on a CPU.
 GPU_CELLS = 20_000
@@ -60,19 +60,17 @@ class DeviceBlock:
             )
         return cls(matrix.to(device))
 
-    @property
-    def T(self) -> DeviceBlock:
-        """The transpose, over the same memory."""
-        return DeviceBlock(self.matrix.t())
-
     def __matmul__(self, factor: np.ndarray) -> np.ndarray:
         return array(self.matrix @ tensor(factor, self.matrix.device))
 
+    def cross(self, factor: np.ndarray) -> np.ndarray:
+        """The transposed block times a cells x columns factor."""
+        return array(self.matrix.t() @ tensor(factor, self.matrix.device))
 
-def place(block: Block, device: torch.device) -> Any:
-    """The block, ready for `@` and `.T @` on the device.
 
-    On a CPU that is the block itself: torch's transposed sparse product is some ten times slower
-    than SciPy's there.
+def place(block: Block, device: torch.device) -> Rows | DeviceBlock:
+    """The block, ready for `@` and `cross` on the device.
+
+    On a CPU those are SciPy's products: torch's transposed sparse one is some ten times slower.
     """
-    return block if device.type == "cpu" else DeviceBlock.of(block, device)
+    return Rows(block) if device.type == "cpu" else DeviceBlock.of(block, device)

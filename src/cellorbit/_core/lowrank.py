@@ -66,13 +66,13 @@ def principal_axes(
     standardise: bool = False,
     weights: np.ndarray | None = None,
     n_iter: int = 4,
-    place: Callable[[Block], Any] = lambda block: block,
+    place: Callable[[Block], Any] = Rows,
 ) -> PrincipalAxes:
     """The leading principal components of `(block - mean) * scale`.
 
     The scale is `weights` (1 by default), over the gene's standard deviation if `standardise`.
     Large blocks use randomised subspace iteration (Halko et al. 2011), with centring and scaling
-    inside the products; `place` moves the block to where those run. Components without variance
+    inside the products; `place` gives what computes those. Components without variance
     are left out, and each is signed so that its largest loading is positive.
     """
     n_cells, n_genes = block.shape
@@ -89,7 +89,7 @@ def principal_axes(
         for _ in range(n_iter + 1):
             basis = basis * scale32[:, None]
             cells = linalg.qr(matrix @ basis - mean32 @ basis, mode="economic")[0]
-            basis = (matrix.T @ cells - np.outer(mean32, cells.sum(axis=0))) * scale32[:, None]
+            basis = (matrix.cross(cells) - np.outer(mean32, cells.sum(axis=0))) * scale32[:, None]
         small = basis.T
 
     squares, axes = _right_singular_vectors(small, n_components)

@@ -17,6 +17,7 @@ from .._adata.keys import CyclumKeys
 from .._adata.matrices import Scale, read_expression
 from .._adata.results import check_key, store
 from .._core.circular import TAU
+from .._core.threads import serial_blas
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from .._core.cyclum.fit import Fit
 
 
+@serial_blas()
 def cyclum(
     adata: AnnData,
     *,

@@ -15,6 +15,7 @@ from .._adata.genes import find_genes
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import Scale, Survey, read_expression
 from .._adata.results import check_key, read_record, store
+from .._core.threads import serial_blas
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from .._core.cyclum.model import Model
 
 
+@serial_blas()
 def project_cycle(
     adata: AnnData,
     reference: AnnData,

@@ -20,6 +20,7 @@ from .._adata.velocity import Velocity, read_velocity
 from .._core.blocks import Block, Rows
 from .._core.cyclum import removal, report, subtraction
 from .._core.lowrank import principal_axes
+from .._core.threads import serial_blas
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -29,6 +30,7 @@ N_COMPONENTS = 50
 CYCLIC_SHARE = 0.3
 
 
+@serial_blas()
 def remove_cycle(
     adata: AnnData,
     *,
@@ -213,22 +215,26 @@ def _correct_expression(
     rng: np.random.Generator,
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     rows = expression.rows
-    subtract = partial(
-        subtraction.subtract, genes=plan.genes, coefficients=plan.coefficients(before)
-    )
+    coefficients = plan.coefficients(before)
+    subtract = partial(subtraction.subtract, genes=plan.genes, coefficients=coefficients)
     size = _size(rows, plan, expression.survey.detected.sum())
     corrected = rows.rewrite(subtract, plan.design, n_bytes=size)
-    after = subtract(before, plan.design[plan.sketch])
+    after = Rows(before).stack(subtract, plan.design[plan.sketch])
 
     variable = np.ones(adata.n_vars)
     if "highly_variable" in adata.var.columns and frame(adata.var)["highly_variable"].any():
         variable = per_gene(adata, "highly_variable", "highly_variable").astype(float)
     # The sketch over-represents rare cycling cells, which does a PCA no harm.
     old = principal_axes(before, report.N_COMPONENTS, rng=rng, weights=variable, n_iter=2)
-    new = principal_axes(after, N_COMPONENTS, rng=rng, weights=variable, n_iter=3)
-    scores, _ = rows.scan(
-        partial(report.both_pcas, subtract=subtract, old=old, new=new), plan.design
+    products = subtraction.Corrected(
+        Rows(before), plan.design[plan.sketch], plan.genes, coefficients
     )
+    new = principal_axes(
+        after, N_COMPONENTS, rng=rng, weights=variable, n_iter=3, place=lambda _: products
+    )
+    scores = np.split(rows @ np.hstack([old.loadings, new.loadings]), [len(old.variance)], axis=1)
+    cycle = plan.design @ (coefficients @ new.loadings[plan.genes])
+    scores = [scores[0] - old.mean @ old.loadings, scores[1] - cycle - new.mean @ new.loadings]
 
     n = min(part.shape[1] for part in scores)
     leading = [part[plan.sketch, :n] for part in scores]

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..blocks import Block
+from ..blocks import Block, Rows
 from ..circular import harmonics
 from ..device import place
 from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
@@ -48,7 +48,12 @@ class Context:
 
     def scores(self, block: Block) -> np.ndarray:
         """Each cell's position on the axes."""
-        return block[:, self.genes] @ self.loadings
+        if len(self.genes) == 0:
+            return np.empty((block.shape[0], 0), dtype=np.float32)
+        # A few axes over all genes cost less than cutting the genes out of the block.
+        loadings = np.zeros((block.shape[1], self.loadings.shape[1]), dtype=np.float32)
+        np.add.at(loadings, self.genes, self.loadings)
+        return Rows(block) @ loadings
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class GeneRegression:
     def _cross(self, block: Block, columns: np.ndarray) -> np.ndarray:
         if columns.shape[1] == 0:
             return np.zeros((block.shape[1], 0))
-        return (place(block, self.device).T @ columns.astype(np.float32)).astype(float)
+        return place(block, self.device).cross(columns.astype(np.float32)).astype(float)
 
     def _design(self, sinusoid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An orthonormal basis for what is new in the sinusoid, and the way back to it."""

@@ -168,7 +168,7 @@ def cycle_shares(
     cycle = orthonormal(residual(terms, nuisance))
     mean, sd = column_moments(block)
     basis = np.hstack([cycle, nuisance]).astype(np.float32)
-    effects = (block.T @ basis - np.outer(mean, basis.sum(axis=0, dtype=float))) ** 2
+    effects = (Rows(block).cross(basis) - np.outer(mean, basis.sum(axis=0, dtype=float))) ** 2
     n_terms, total = cycle.shape[1], len(terms) * sd**2
     explained = effects[:, :n_terms].sum(axis=1) * (sd > 0)
     left = np.maximum(total - effects.sum(axis=1), 1e-6 * total)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..blocks import Block
 from ..circular import harmonics
-from ..lowrank import PrincipalAxes
 from .removal import MAX_HARMONICS, cycle_shares
 
 N_COMPONENTS = 10
@@ -47,14 +45,3 @@ class Judge:
 
     def _cells(self, block: Block) -> Block:
         return block if self.cycling.all() else block[self.cycling]
-
-
-def both_pcas(
-    block: Block,
-    design: np.ndarray,
-    subtract: Callable[[Block, np.ndarray], Block],
-    old: PrincipalAxes,
-    new: PrincipalAxes,
-) -> tuple[tuple[np.ndarray, np.ndarray], tuple[()]]:
-    """A block's scores before and after the correction."""
-    return (old.transform(block), new.transform(subtract(block, design))), ()

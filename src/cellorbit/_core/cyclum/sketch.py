@@ -47,8 +47,7 @@ class Sketch:
 
     def features(self, genes: np.ndarray, context: Context) -> tuple[Features, np.ndarray]:
         """A standardisation of these genes, and its result."""
-        features = Features.fit(self.block, genes, context, self.batch, self.n_batches)
-        return features, features(self.block, self.batch)
+        return Features.fit(self.block, genes, context, self.batch, self.n_batches)
 
     def joined(self, other: Sketch, genes: np.ndarray) -> Sketch:
         """These cells and then the other's, with some of the genes."""

@@ -6,10 +6,12 @@ only in the other cells' `genes`.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 
-from ..blocks import Block, dense, entries, with_entries
+from ..blocks import Block, Rows, dense, entries, with_entries
 
 
 def subtract(
@@ -68,3 +70,22 @@ def _plus(block: Block, moved: np.ndarray, genes: np.ndarray, change: np.ndarray
     columns = np.tile(genes.astype(np.int32), len(change))
     change = sparse.csr_matrix((change.ravel(), columns, starts), block.shape)
     return block + (change if sparse.issparse(block) else change.toarray())
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """Products with corrected rows, at the cost of the uncorrected ones, which are sparser."""
+
+    rows: Rows
+    design: np.ndarray
+    genes: np.ndarray
+    coefficients: np.ndarray
+
+    def __matmul__(self, factor: np.ndarray) -> np.ndarray:
+        return self.rows @ factor - self.design @ (self.coefficients @ factor[self.genes])
+
+    def cross(self, factor: np.ndarray) -> np.ndarray:
+        """The transposed matrix times a cells x columns factor."""
+        product = self.rows.cross(factor)
+        product[self.genes] -= self.coefficients.T @ (self.design.T @ factor)
+        return product
