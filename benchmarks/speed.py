@@ -36,7 +36,7 @@ EVERYTHING = [
     "co.tl.rank_path_genes(a)",
     "co.get.cycle_genes(a); co.get.cycle_comparison(a)",
     "co.get.path_genes(a); co.get.population_graph(a)",
-    "co.get.gene_trends(a, list(a.var_names[:10]))",
+    "co.get.gene_trends(a, genes=list(a.var_names[:10]))",
     "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
     *(f"co.pl.{name}(a, show=False)" for name in PLOTS),
 ]

@@ -115,7 +115,9 @@ def plan_removal(
     own = plane if n_harmonics is None and n > 1 else plane[:, :0]
     if in_tissue := rests.sum() >= MIN_RESTING:
         own = np.column_stack([own, _activity(rows, cells, block[rests], share * ~steady)])
-    own = residual(_among(cycling, own[cycling]), orthonormal(design))
+    own = _among(
+        cycling, residual(own[cycling] - own[cycling].mean(axis=0), orthonormal(design[cycling]))
+    )
     reach = np.repeat([np.ones_like(steady), ~steady], [2 * n, own.shape[1]], axis=0)
     design = np.hstack([design, own])
     influence = np.zeros((len(sketch), design.shape[1]))

@@ -18,7 +18,7 @@ def subtract(
     block: Block, design: np.ndarray, genes: np.ndarray, coefficients: np.ndarray
 ) -> Block:
     """Log expression without the cycle."""
-    moved = design.any(axis=1)
+    moved = np.count_nonzero(design, axis=1) > 0
     return _plus(block, moved, genes, design[moved] @ -coefficients)
 
 
@@ -26,7 +26,7 @@ def subtract_from_state(
     state: Block, design: np.ndarray, genes: np.ndarray, coefficients: np.ndarray
 ) -> Block:
     """A linear state without the cycle, which is additive in its log1p."""
-    moved = design.any(axis=1)
+    moved = np.count_nonzero(design, axis=1) > 0
     before = _part(state, moved, genes)
     return _plus(state, moved, genes, _corrected(before, design[moved] @ coefficients) - before)
 
@@ -40,7 +40,7 @@ def subtract_from_velocity(
     state_coefficients: np.ndarray,
 ) -> Block:
     """A velocity without the cycle, in units of the corrected state: d log1p(x) = dx / (1+x)."""
-    moved = design.any(axis=1)
+    moved = np.count_nonzero(design, axis=1) > 0
     before, level = _part(velocity, moved, genes), _part(state, moved, genes)
     after = before / (1 + level) - design[moved] @ coefficients
     after *= 1 + _corrected(level, design[moved] @ state_coefficients)
@@ -68,8 +68,8 @@ def _part(block: Block, moved: np.ndarray, genes: np.ndarray) -> np.ndarray:
 def _plus(block: Block, moved: np.ndarray, genes: np.ndarray, change: np.ndarray) -> Block:
     starts = np.r_[0, moved.cumsum()] * len(genes)
     columns = np.tile(genes.astype(np.int32), len(change))
-    change = sparse.csr_matrix((change.ravel(), columns, starts), block.shape)
-    return block + (change if sparse.issparse(block) else change.toarray())
+    full = sparse.csr_matrix((change.ravel(), columns, starts), block.shape)
+    return block + (full if sparse.issparse(block) else full.toarray())
 
 
 @dataclass(frozen=True)
