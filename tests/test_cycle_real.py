@@ -1,5 +1,6 @@
 """The accuracy that the docs state, on real data."""
 
+import anndata as ad
 import numpy as np
 import pytest
 from cycle_data import angles, array, degrees_apart
@@ -32,6 +33,13 @@ def test_the_clock_tells_the_time(real, name, batch_key, hours):
     adata = real.load(f"circadian_wang_{name}_bulk")
     co.tl.cyclum(adata, process="circadian", batch_key=batch_key)
     assert degrees_apart(angles(adata), adata.obs["zt"] * np.pi / 12).mean() < 15 * hours
+
+
+@pytest.mark.parametrize(("batch_key", "least"), [(None, 0.72), ("line", 0.75)])
+def test_two_lines_share_one_circle(real, batch_key, least):
+    adata = ad.concat([real.load(name) for name in real.SORTED[:2]], label="line", index_unique="-")
+    co.tl.cyclum(adata, batch_key=batch_key)
+    assert real.scoring().arc_accuracy(angles(adata), adata.obs["stage"]) > least
 
 
 def test_subclones_do_not_move_the_angles(real):

@@ -26,11 +26,11 @@ ENRICHED = 1.3
 TYPE_SHARE, QUALITY_SHARE = 0.3, 0.1
 #: An axis parts two groups if their difference is this share of its variance, plus so many over
 #: the number of cells. Cutting a Gaussian in two gives 0.64, and a ring without noise 0.81.
-TWO_GROUPS, BY_CHANCE = 0.8, 4
+TWO_GROUPS, BY_CHANCE = 0.86, 4
 #: They are no phases if this share of the markers' ring, in both directions, lies within them,
 RING_KEPT = 0.6
-#: and the markers' contrasts between early and late explain less than this share of the axis.
-PHASE_SHARE = 0.25
+#: and neither the markers' contrasts between early and late nor other axes explain this share.
+EXPLAINED = 0.25
 N_STEPS = 15
 
 
@@ -166,8 +166,8 @@ def _clones(
     for at in np.argsort(-gaps, kind="stable")[:n_split]:
         axis = orthonormal(scores @ axes[:, [at]])
         if (
-            ((orthonormal(known).T @ axis) ** 2).sum() < 0.5
-            and ((contrasts.T @ axis) ** 2).sum() < PHASE_SHARE
+            ((orthonormal(known).T @ axis) ** 2).sum() < EXPLAINED
+            and ((contrasts.T @ axis) ** 2).sum() < EXPLAINED
             and (ring(residual(markers, axis)) > RING_KEPT * ring(markers)).all()
         ):
             found.append(at)
