@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +31,17 @@ def resolve_device(device: str | torch.device, n_cells: int) -> torch.device:
             f"CUDA devices. Use device='cpu', or install a CUDA build on a machine with a GPU."
         )
     return torch.device(device)
+
+
+@contextmanager
+def serial_torch() -> Iterator[None]:
+    """One CPU thread for torch. Its steps are tiny, and on a busy machine threads stall them."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def tensor(values: Any, device: torch.device) -> torch.Tensor:

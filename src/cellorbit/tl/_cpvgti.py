@@ -20,6 +20,7 @@ from .._core.cpvgti.fit import fit_trajectories
 from .._core.cpvgti.graph import Settings
 from .._core.cpvgti.populations import MIN_POPULATION_CELLS
 from .._core.cpvgti.space import SKETCH_CELLS, embed
+from .._core.threads import serial_blas
 from ._cpvgti_tables import cautions, tables
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ MOST_POPULATIONS = 500
 LARGEST_SCALING = 10
 
 
+@serial_blas()
 def cpvgti(
     adata: AnnData,
     *,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..device import array, tensor
+from ..device import array, serial_torch, tensor
 from . import starts
 from .context import Context, find_context
 from .dimensions import MAX_LINEAR, Dimensions, compare_with_pca
@@ -39,6 +39,7 @@ class Fit:
     rhythms: Rhythms
 
 
+@serial_torch()
 def fit_cyclum(
     problem: Problem, *, n_linear: int | None, rng: np.random.Generator, device: torch.device
 ) -> Fit:

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from ..blocks import Block, Rows
 from ..circular import TAU, wrap
-from ..device import array, tensor
+from ..device import array, serial_torch, tensor
 from .context import Context
 from .features import Features
 from .network import Autoencoder
@@ -89,6 +89,7 @@ class Model:
         }
         return cls(**{**stored, **parts})
 
+    @serial_torch()
     def predict(
         self, rows: Rows, batch: np.ndarray, trust: np.ndarray, device: torch.device
     ) -> Cells:
