@@ -153,6 +153,7 @@ def calibration():
         "100 cells": {"n_cells": 100},
         "Tissue": {"n_cells": 1500, "resting": 0.6, "n_types": 3},
         "Trend": {"trend": 1.0},
+        "Strong trend": {"trend": 2.0},
     }
     rows = []
     for name, options in settings.items():

@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import anndata as ad
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from cycle_data import (
     with_matrix,
     with_velocity,
 )
+from scipy import sparse
 
 import cellorbit as co
 from cellorbit._adata import markers, results
@@ -69,7 +71,6 @@ def test_every_container_gives_the_same_results(contain, clean, monkeypatch):
 
 
 def test_a_dask_cluster_gives_the_same_results_and_lazy_layers(clean, tmp_path):
-    import anndata as ad
     import dask.array as da
     from dask.distributed import Client, LocalCluster
 
@@ -303,3 +304,61 @@ def test_the_users_sparse_arrays_are_not_reordered(tool, monkeypatch):
     adata.X.data.flags.writeable = adata.X.indices.flags.writeable = False
     tool(adata)
     assert not adata.X.has_sorted_indices
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_backed_object_saves_with_its_lazy_layer(convert, in_place, clean, tmp_path):
+    with_matrix(counts(**TISSUE), convert(array(clean.X))).write_h5ad(tmp_path / "old.h5ad")
+    adata = run_all(ad.read_h5ad(tmp_path / "old.h5ad", backed="r+" if in_place else "r"))
+    path = tmp_path / ("old.h5ad" if in_place else "new.h5ad")
+    adata.write_h5ad(path)
+    layer = array(adata.layers["cycle_removed"])
+    adata.file.close()
+    for found in (layer, array(ad.read_h5ad(path).layers["cycle_removed"])):
+        np.testing.assert_allclose(found, array(clean.layers["cycle_removed"]), atol=0.02)
+
+
+def test_resting_cells_are_found_after_regress_out_and_scale():
+    adata = counts(**TISSUE, depth=500)
+    adata.obs["depth"] = np.ravel(adata.X.sum(axis=1))
+    adata.X = logs(adata)
+    sc.pp.regress_out(adata, "depth")
+    sc.pp.scale(adata, max_value=10)
+    co.tl.cyclum(adata)
+    assert ((adata.obs["cyclum_cycling"] > 0.5) == adata.obs["true_cycling"]).mean() > 0.85
+
+
+def test_counts_that_are_logged_after_the_fit_are_not_logged_again(clean):
+    adata = co.tl.cyclum(counts(**TISSUE), input_scale="linear", copy=True)
+    adata.X = logs(adata)
+    co.tl.remove_cycle(adata)
+    expected = array(clean.layers["cycle_removed"])
+    np.testing.assert_allclose(adata.layers["cycle_removed"], expected, atol=0.02)
+
+
+def test_results_survive_a_concat_that_keeps_uns(clean):
+    adata = ad.concat([clean[:200], clean[200:]], merge="same", uns_merge="same")
+    assert list(co.get.cycle_genes(adata).index) == list(co.get.cycle_genes(clean).index)
+    assert_same_angles(co.tl.project_cycle(counts(**TISSUE), adata, copy=True), clean)
+    co.tl.remove_cycle(adata)
+
+
+def test_genes_that_an_outer_join_filled_in_are_not_used():
+    whole = with_matrix(counts(**TISSUE), logs(counts(**TISSUE)))
+    whole.X[250:, np.arange(400) % 3 == 0] = 0
+    whole.obs["part"] = np.arange(500) >= 250
+    joined = co.tl.cyclum(whole, batch_key="part", copy=True)
+    assert_same_angles(
+        joined, co.tl.cyclum(whole[:, np.arange(400) % 3 > 0], batch_key="part", copy=True), 1
+    )
+
+
+def test_the_users_own_column_and_colours_are_kept():
+    adata = fitted()
+    adata.uns["cyclum_phase_colors"] = ["red", "green", "blue"]
+    co.tl.cyclum(adata)
+    assert adata.uns["cyclum_phase_colors"] == ["red", "green", "blue"]
+    adata.obs["dpt_pseudotime"] = 1.0
+    with pytest.raises(ValueError, match=r"already is adata\.obs\['dpt_pseudotime'\]"):
+        co.tl.cyclum(adata, key_added="dpt")

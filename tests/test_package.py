@@ -116,3 +116,17 @@ def test_what_cannot_be_done_ends_with_a_message(run, tmp_path):
     with pytest.raises(SystemExit, match="would overwrite"):
         main(["my $cells.h5ad", "-o", "."])
     assert not any(path.is_dir() for path in tmp_path.iterdir())
+
+
+def test_the_cycle_is_saved_when_the_paths_fail(run):
+    source = counts()
+    source.layers = {"spliced": source.X, "unspliced": 0 * source.X}
+    assert {"cyclum", "cycle_removed"} <= set(run(source).uns)
+
+
+def test_a_stored_fit_and_the_users_moments_are_used(run):
+    source = co.tl.cyclum(co.datasets.simulate_trajectory(500), copy=True)[:, 60:].copy()
+    source.layers.update(Ms=source.layers["spliced"] + 0.5, Mu=source.layers["unspliced"] + 0.5)
+    adata = run(source)
+    assert adata.uns["cpvgti"]["params"]["vkey"] == "velocity_cycle_removed"
+    np.testing.assert_array_equal(adata.layers["Ms"], source.layers["Ms"])

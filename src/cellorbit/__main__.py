@@ -16,6 +16,8 @@ from scipy import sparse
 
 from . import datasets, pl, tl
 from ._adata.columns import require_key
+from ._adata.results import read_result
+from ._core.blocks import dense
 
 #: Columns of `obs` that usually hold cell types, best first.
 CELL_TYPES = ("cell_type", "celltype", "clusters", "leiden", "louvain")
@@ -76,51 +78,63 @@ def _analyse(adata: ad.AnnData, groupby: str | None) -> tuple[bool, bool]:
     print(f"Fitting the cell cycle to {adata.n_obs} cells x {adata.n_vars} genes")
     try:
         tl.cyclum(adata)
-        has_cycle = bool(adata.uns["cyclum"]["has_cycle"])
     except ValueError as error:
-        if not has_paths:
+        if not has_paths and "cyclum" not in adata.uns:
             raise
-        print(f"Going on without the cycle: {error}")
-        has_cycle = False
+        print(f"Going on with{' the stored' if 'cyclum' in adata.uns else 'out a'} cycle: {error}")
+    has_cycle = "cyclum" in adata.uns and read_result(adata, "cyclum", "cyclum")["has_cycle"]
     if has_cycle:
         print(f"{(adata.obs['cyclum_cycling'] > 0.5).mean():.0%} of the cells are cycling")
-    if has_paths and "velocity" not in adata.layers:
+    try:
+        if not has_paths:
+            raise ValueError("There is no velocity, and there are no spliced counts.")
+        _find_paths(adata, groupby, has_cycle)
+    except ValueError as error:
+        if "cyclum" not in adata.uns:
+            raise
+        print(f"Going on without lineages: {error}")
+        if has_cycle:
+            tl.remove_cycle(adata, vkey=None)
+        return has_cycle, False
+    return has_cycle, True
+
+
+def _find_paths(adata: ad.AnnData, groupby: str | None, has_cycle: bool) -> None:
+    if "velocity" not in adata.layers:
         print("Estimating velocity with scvelo")
         _add_velocity(adata)
     if has_cycle:
         tl.remove_cycle(adata)
-    if has_paths:
-        tl.cpvgti(
-            adata, vkey="velocity_cycle_removed" if has_cycle else "velocity", groupby=groupby
-        )
-        print(adata.uns["cpvgti"]["paths"][["label", "n_cells", "support"]].round(2).to_string())
-    else:
-        print("There is no velocity and there are no spliced counts, so no lineages are sought")
-    return has_cycle, has_paths
+    tl.cpvgti(adata, vkey="velocity_cycle_removed" if has_cycle else "velocity", groupby=groupby)
+    print(adata.uns["cpvgti"]["paths"][["label", "n_cells", "support"]].round(2).to_string())
 
 
 def _add_velocity(adata: ad.AnnData) -> None:
     """Run scvelo's deterministic recipe on a copy, as it rescales the counts and drops genes."""
+    moments = [name for name in ("Ms", "Mu") if name in adata.layers]
     with warnings.catch_warnings():
         import scanpy as sc
         import scvelo as scv
 
         counts = {
-            n: sparse.csr_matrix(adata.layers[n], dtype="f4") for n in ("spliced", "unspliced")
+            name: sparse.csr_matrix(adata.layers[name], dtype="f4", copy=True)
+            for name in ("spliced", "unspliced")
         }
-        work = ad.AnnData(counts["spliced"].copy(), layers={n: c.copy() for n, c in counts.items()})
+        work = ad.AnnData(counts["spliced"].copy(), layers=counts)
+        work.layers.update({name: dense(adata.layers[name]) for name in moments})
         scv.settings.verbosity = 0
         scv.pp.filter_and_normalize(work, min_shared_counts=20)
         if min(work.shape) < 3:
             raise ValueError("Too few genes have both spliced and unspliced counts for a velocity.")
-        sc.pp.log1p(work)
-        sc.pp.pca(work, n_comps=min(30, min(work.shape) - 1))
-        # The approximate search, scanpy's default for many cells, fails on some of its versions.
-        sc.pp.neighbors(work, n_neighbors=30, transformer="sklearn")
-        scv.pp.moments(work, n_pcs=None, n_neighbors=None)
+        if len(moments) < 2:
+            sc.pp.log1p(work)
+            sc.pp.pca(work, n_comps=min(30, min(work.shape) - 1))
+            # The approximate search, scanpy's default for many cells, fails on some versions.
+            sc.pp.neighbors(work, n_neighbors=30, transformer="sklearn")
+            scv.pp.moments(work, n_pcs=None, n_neighbors=None)
         scv.tl.velocity(work, mode="deterministic")
     kept = work.var_names.astype(int).to_numpy()
-    for name in ("Ms", "Mu", "velocity"):
+    for name in ("velocity",) if len(moments) == 2 else ("Ms", "Mu", "velocity"):
         part = sparse.csr_matrix(work.layers[name], dtype=np.float32)
         adata.layers[name] = sparse.csr_matrix(
             (part.data, kept[part.indices], part.indptr), adata.shape

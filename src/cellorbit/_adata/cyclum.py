@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .._core.blocks import Rows
 from .._core.circular import TAU, harmonics, wrap
+from .._core.regression import indicators
 from .columns import listing, obs_column, obs_groups, suggestion
 from .genes import find_genes
 from .keys import CyclumKeys
@@ -25,6 +27,8 @@ PHASES = ("G1", "S", "G2M")
 #: When the transcripts of a stage's genes peak, as a share of the cell cycle.
 STAGES = {"G1": 0.25, "G1S": 0.45, "S": 0.52, "G2": 0.78, "G2M": 0.85, "M": 0.91, "MG1": 0.98}
 MIN_MARKERS = 8
+#: A batch of so many cells lacks genes if those that are zero in it are this share of the others'.
+ABSENT_CELLS, ABSENT_SHARE = 30, 0.1
 
 
 def known_peaks(process: str | None, markers: Mapping[str, float | str] | None) -> pd.Series:
@@ -84,6 +88,16 @@ def read_batches(adata: AnnData, batch_key: str | None) -> pd.Categorical:
     if batch_key is None:
         return pd.Categorical.from_codes(np.zeros(adata.n_obs, dtype=int), ["all"])
     return obs_groups(adata, batch_key)
+
+
+def measured_everywhere(rows: Rows, batches: pd.Categorical) -> np.ndarray:
+    """Which genes no batch lacks. An outer `concat` fills a batch's absent genes with zeros."""
+    n = len(batches.categories)
+    sums = np.abs(rows.cross(indicators(batches.codes, n).T.tocsr())).T
+    others = sums.sum(axis=0) - sums
+    lacking = (others * (sums == 0)).sum(axis=1) > ABSENT_SHARE * others.sum(axis=1)
+    # In a few cells, many genes are zero by chance.
+    return sums[lacking & (np.bincount(batches.codes) >= ABSENT_CELLS)].all(axis=0)
 
 
 def cell_slots(

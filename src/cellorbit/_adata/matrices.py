@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import numpy as np
 from scipy import sparse
 
 from .. import _log
-from .._core.blocks import Block, Rows, entries, with_entries
+from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
 from .._core.lowrank import reciprocal
 from .._core.memory import require_memory
 from .columns import listing, obs_column, require_key
@@ -24,6 +25,7 @@ Scale = Literal["auto", "linear", "log"]
 LARGEST_LOG = 30.0
 #: Cell totals that vary less than this, relatively, were made equal and not logged.
 EQUAL_TOTALS = 1e-4
+FLOOR_CELLS, FLOOR_QUANTILE = 5000, 0.1
 
 
 def read_matrix(adata: AnnData, layer: str | None = None) -> Rows:
@@ -33,6 +35,12 @@ def read_matrix(adata: AnnData, layer: str | None = None) -> Rows:
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise ValueError("adata.X is empty. Name the layer that holds the expression with `layer`.")
+    on_disk = adata.isbacked and layer is None and not adata.is_view
+    if on_disk and getattr(matrix, "format", "csr") == "csr" and find_spec("dask") is not None:
+        from anndata.experimental import read_elem_lazy
+
+        # Saving closes the file, so a lazy layer must reopen it by name.
+        matrix = read_elem_lazy(adata.file["X"])
     if getattr(matrix, "format", "csr") != "csr":
         if not sparse.issparse(matrix):
             require_memory(
@@ -115,10 +123,6 @@ class Survey:
         """Which genes are not zero in every cell."""
         return (self.gene_totals != 0) | (self.floor < 0)
 
-    def resting_floor(self, markers: np.ndarray, process: str | None) -> float | None:
-        """The markers' mean level when all are off; `None` for a process with no resting state."""
-        return float(self.floor[markers].mean()) if process == "cell_cycle" else None
-
     def follows(self, totals: np.ndarray | None) -> TypeGuard[np.ndarray]:
         """Whether these can be the cells' totals over more genes, with no normalising since."""
         if totals is None or not (totals[(seen := self.cell_totals > 0)] > 0).all():
@@ -160,6 +164,18 @@ class Expression:
     #: The cells' totals, if they were normalised by those.
     totals: np.ndarray | None
 
+    def resting_floor(self, markers: np.ndarray, process: str | None) -> float | None:
+        """The markers' mean level when all are off; `None` for a process with no resting state."""
+        if process != "cell_cycle":
+            return None
+        if self.survey.floor.min() == 0:
+            return 0.0
+        # Centring moves the zeros, and `regress_out` also spreads them, so not the very lowest.
+        seen = np.flatnonzero(self.survey.detected)
+        cells = spread_out(seen, FLOOR_CELLS, self.survey.cell_totals)
+        values = dense(self.rows.select(markers).take(cells))
+        return float(np.quantile(values, FLOOR_QUANTILE, axis=0).mean())
+
     @property
     def scale(self) -> str:
         """What the values are, in words."""
@@ -199,6 +215,9 @@ def read_expression(
         target_size = target_size or float(np.median(sizes[sizes > 0]))
         rows = rows.logged(target_size * reciprocal(sizes))
     params: dict[str, Any] = {"layer": layer, "input_scale": scale}
+    if scale != survey.guess_scale():
+        # Later steps guess again, as users log in between, unless guessing is known to fail.
+        params["stated_scale"] = scale
     if scale == "linear":
         params |= {"size_factors": size_factors, "target_size": target_size}
     totals = sizes if scale == "linear" and size_factors is None else None

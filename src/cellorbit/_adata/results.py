@@ -103,6 +103,10 @@ def store(
         part: [name for name, value in values.items() if value is not None]
         for part, values in slots.items()
     }
+    # `concat` drops `uns` and keeps the columns. One column alone is someone else's.
+    taken = [name for name in written["obs"] if name in adata.obs.columns]
+    if key not in adata.uns and len(taken) == 1:
+        raise ValueError(f"There already is adata.obs[{taken[0]!r}]. Choose another `key_added`.")
     record = _plain({**uns, "sources": sources or {}})
     columns = {name: pd.Series(slots["obs"][name]) for name in written["obs"]}
     record |= {
@@ -123,7 +127,11 @@ def store(
         adata._init_as_actual(adata.copy())
 
     # Colours of the old categories would be matched to the new ones by position.
-    stale = {f"{name}_colors": None for name in slots["obs"] if f"{name}_colors" in adata.uns}
+    stale = {
+        f"{name}_colors": None
+        for name, value in slots["obs"].items()
+        if f"{name}_colors" in adata.uns and _categories(adata.obs.get(name)) != _categories(value)
+    }
     changes = {"obsm": slots["obsm"], "layers": slots["layers"], "uns": {**stale, key: record}}
     tables = {part: getattr(adata, part) for part in ("obs", "var") if slots[part]}
     before = {
@@ -142,6 +150,10 @@ def store(
             _updated(getattr(adata, part), values)
         raise
     return adata if copy else None
+
+
+def _categories(column: Any) -> list[str]:
+    return list(getattr(getattr(column, "dtype", None), "categories", []))
 
 
 def _updated(container: Any, values: Mapping[str, Any]) -> Any:
@@ -171,7 +183,7 @@ def read_record(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
 def read_result(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
     """A tool's record, if its slots are all there and what it was computed from is current."""
     record = read_record(adata, key, tool)
-    for part, names in record["slots"].items():
+    for part, names in record.get("slots", {}).items():
         container = getattr(adata, part)
         present = container.columns if part in {"obs", "var"} else container
         for name in names:
@@ -186,7 +198,7 @@ def read_result(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
 
 
 def _replaced_source(adata: AnnData, record: Mapping[str, Any]) -> str | None:
-    for key, identity in record["sources"].items():
+    for key, identity in record.get("sources", {}).items():
         source = adata.uns.get(key)
         if _tool_of(source) is None:
             continue

@@ -223,7 +223,7 @@ class Rows:
 
     def cross(self, factor: np.ndarray) -> np.ndarray:
         """The transposed matrix times a cells x columns factor."""
-        return reduce(iadd, self.map(lambda block, part: block.T @ part, factor))
+        return reduce(iadd, self.map(lambda block, part: dense(block.T @ part), factor))
 
     def _bounds(self) -> list[tuple[int, int]]:
         n_cells, n_genes = self.source.shape

@@ -11,7 +11,14 @@ import pandas as pd
 
 from .. import _log
 from .._adata.columns import per_gene
-from .._adata.cyclum import PHASES, cell_slots, find_markers, known_peaks, read_batches
+from .._adata.cyclum import (
+    PHASES,
+    cell_slots,
+    find_markers,
+    known_peaks,
+    measured_everywhere,
+    read_batches,
+)
 from .._adata.genes import gene_names, require_genes
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import Scale, read_expression
@@ -130,11 +137,13 @@ def cyclum(
         adata, layer=layer, input_scale=input_scale, size_factors=size_factors
     )
     survey = expression.survey
+    if len(batches.categories) > 1:
+        weights = weights * measured_everywhere(expression.rows, batches)
     found, peaks = np.empty(0, dtype=int), np.empty(0)
     if process is not None or markers is not None:
         usable = (weights > 0) & survey.expressed
         found, peaks = find_markers(adata, known, usable, survey.gene_totals)
-    floor = survey.resting_floor(found, process)
+    floor = expression.resting_floor(found, process)
     batch = batches.codes.astype(int)
     fit = fit_cyclum(
         Problem(expression.rows, survey.detected, batch, weights, found, peaks, floor),
@@ -146,7 +155,6 @@ def cyclum(
     name = process or ("none" if markers is None else "custom")
     params = {
         **expression.params,
-        "stated_scale": input_scale,
         "totals_key": None if expression.totals is None else keys.size,
         "process": name,
         "n_markers": len(found),

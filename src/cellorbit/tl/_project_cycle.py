@@ -132,7 +132,7 @@ def project_cycle(
     if reason is not None:
         markers = columns[model.features.genes[: len(model.peaks)]]
         markers, peaks = markers[markers >= 0], model.peaks[markers >= 0]
-        floor = survey.resting_floor(markers, fitted["process"])
+        floor = expression.resting_floor(markers, fitted["process"])
         batch, weights = batches.codes.astype(int), np.ones(adata.n_vars)
         problem = Problem(rows, survey.detected, batch, weights, markers, peaks, floor)
         cells, verdict = projection.place_as_new_batch(
@@ -141,7 +141,6 @@ def project_cycle(
 
     params = {
         **expression.params,
-        "stated_scale": input_scale,
         "totals_key": None if expression.totals is None else keys.size,
         "process": fitted["process"],
         "reference": record["id"],

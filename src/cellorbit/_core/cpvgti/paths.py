@@ -12,7 +12,7 @@ from .tips import Hints, find_tips
 
 #: What a stretch that is already on a path costs, so that lineages share a trunk and do not run
 #: side by side through it.
-TRUNK_DISCOUNT = 0.3
+TRUNK_DISCOUNT = 0.5
 #: What leaving an end costs, so that a route to one end does not lead through another.
 END_PENALTY = 1e3
 #: A stem that leads only into a loop is a path of its own if it holds this share of the cells,
@@ -52,7 +52,8 @@ def velocity_agreement(graph: Graph, path: Path) -> tuple[float, float]:
 def select_paths(graph: Graph, loops: list[np.ndarray], hints: Hints) -> list[Path]:
     """The loops of one connected part, and a path from each root to each end that it feeds."""
     tips = find_tips(graph, loops, hints)
-    weight = graph.weight * graph.sparsity
+    # Squared, or a thin side stream would carry a lineage past most of its precursors.
+    weight = graph.weight * graph.sparsity**2
     weight[tips.ends] *= END_PENALTY
     shortest = shortest_paths(weight)
 
