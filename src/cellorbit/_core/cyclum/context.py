@@ -26,11 +26,13 @@ ENRICHED = 1.3
 TYPE_SHARE, QUALITY_SHARE = 0.3, 0.1
 #: An axis parts two groups if their difference is this share of its variance, plus so many over
 #: the number of cells. Cutting a Gaussian in two gives 0.64, and a ring without noise 0.81.
-TWO_GROUPS, BY_CHANCE = 0.86, 4
+TWO_GROUPS, BY_CHANCE = 0.8, 4
+#: A small group, which may be a mere tail, needs up to this much more.
+UNEVEN = 0.1
 #: They are no phases if this share of the markers' ring, in both directions, lies within them,
 RING_KEPT = 0.6
-#: and neither the markers' contrasts between early and late nor other axes explain this share.
-EXPLAINED = 0.25
+#: and the markers' contrasts of early with late, and other axes, explain under these shares of it.
+BY_PHASE, BY_OTHERS = 0.25, 0.125
 N_STEPS = 15
 
 
@@ -166,8 +168,8 @@ def _clones(
     for at in np.argsort(-gaps, kind="stable")[:n_split]:
         axis = orthonormal(scores @ axes[:, [at]])
         if (
-            ((orthonormal(known).T @ axis) ** 2).sum() < EXPLAINED
-            and ((contrasts.T @ axis) ** 2).sum() < EXPLAINED
+            ((orthonormal(known).T @ axis) ** 2).sum() < BY_OTHERS
+            and ((contrasts.T @ axis) ** 2).sum() < BY_PHASE
             and (ring(residual(markers, axis)) > RING_KEPT * ring(markers)).all()
         ):
             found.append(at)
@@ -184,4 +186,6 @@ def _two_means(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         axes = scores.T @ above / len(scores)
         squares = (axes**2).sum(axis=0)
         above = scores @ axes > squares * (1 / share - 1 / (1 - share)) / 2
-    return axes * reciprocal(np.sqrt(squares)), squares / (share * (1 - share))
+    return axes * reciprocal(np.sqrt(squares)), squares / (share * (1 - share)) - UNEVEN * (
+        2 * share - 1
+    ) ** 2
