@@ -15,7 +15,7 @@ from .model import trust_in
 from .resting import RestingState, find_resting, marker_level
 
 MIN_CELLS = 12
-SKETCH_CELLS = 10_000
+SKETCH_CELLS = 6000
 
 
 @dataclass(frozen=True)
