@@ -35,6 +35,11 @@ def require_key(name: Any, options: Iterable[Any], where: str) -> None:
         raise KeyError(f"{name!r} is not in {where}. {suggestion(name, options)}")
 
 
+def if_present(name: str | None, options: Any) -> str | None:
+    """A name that an earlier step recorded, or `None` if it is not among the options now."""
+    return name if name is not None and name in options else None
+
+
 def frame(table: Any) -> pd.DataFrame:
     """A table such as `obs` as a DataFrame, also when the object was opened lazily."""
     return table if isinstance(table, pd.DataFrame) else table.to_memory()

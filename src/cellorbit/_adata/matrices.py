@@ -14,7 +14,7 @@ from .. import _log
 from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
 from .._core.lowrank import reciprocal
 from .._core.memory import require_memory
-from .columns import listing, obs_column, require_key
+from .columns import if_present, listing, obs_column, require_key
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -224,19 +224,23 @@ def read_expression(
     return Expression(rows, survey, params, totals)
 
 
-def reread_expression(adata: AnnData, params: Mapping[str, Any]) -> Expression:
+def reread_expression(
+    adata: AnnData, params: Mapping[str, Any], layer: str | None = None
+) -> Expression:
     """Log expression from where an earlier fit read it, on the scale that it has now.
 
     Users normalise and select genes between the steps, so the fit's scale may no longer hold.
+    A `layer` is read instead, on its own terms.
     """
-    size_factors, column = params.get("size_factors"), params.get("totals_key")
+    if layer is not None:
+        return read_expression(adata, layer=layer)
     totals = None
-    if column is not None and column in adata.obs.columns:
+    if (column := if_present(params.get("totals_key"), adata.obs.columns)) is not None:
         totals = obs_column(adata, column, allow_missing=True).to_numpy(dtype=float)
     return read_expression(
         adata,
         layer=params.get("layer"),
         input_scale=params.get("stated_scale", "auto"),
-        size_factors=size_factors if size_factors in adata.obs.columns else None,
+        size_factors=if_present(params.get("size_factors"), adata.obs.columns),
         earlier_totals=totals,
     )

@@ -75,7 +75,7 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
             f"adata.layers[{vkey!r}] is zero or NaN for every gene, so it gives no direction. "
             f"Check the unspliced counts and run `scv.tl.velocity` again."
         )
-    usable = finite & _velocity_genes(adata, vkey)
+    usable = finite & velocity_genes(adata, vkey)
     usable = usable if usable.any() else finite
     origin = xkey if removal_key is None else adata.uns[removal_key]["params"].get("xkey")
     smoothed = not raw and origin != "spliced"
@@ -119,7 +119,8 @@ def _default_state(adata: AnnData, vkey: str, removal_key: str | None) -> str:
     )
 
 
-def _velocity_genes(adata: AnnData, vkey: str) -> np.ndarray:
+def velocity_genes(adata: AnnData, vkey: str) -> np.ndarray:
+    """The genes whose velocity scvelo trusts; all if it marks none."""
     column = f"{vkey}_genes"
     if column not in adata.var.columns:
         return np.ones(adata.n_vars, dtype=bool)

@@ -53,6 +53,11 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
     return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=values != 0)
 
 
+def largest(values: np.ndarray, n: int) -> np.ndarray:
+    """The positions of the `n` largest values, in their own order; of equals, the first."""
+    return np.sort(np.argsort(-values, kind="stable")[:n])
+
+
 def noise_edge(n_cells: int, n_genes: int) -> float:
     """The largest variance that a PCA finds in independent genes of variance 1."""
     return (1 + (n_genes / n_cells) ** 0.5) ** 2

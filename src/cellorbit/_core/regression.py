@@ -19,6 +19,11 @@ def group_means(values: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndar
     return indicators(codes, n_groups) @ values / np.maximum(counts, 1)[:, None]
 
 
+def within_groups(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each row less the mean of its group."""
+    return values - group_means(values, codes, codes.max() + 1)[codes]
+
+
 def orthonormal(columns: np.ndarray) -> np.ndarray:
     """An orthonormal basis of the columns' span, whatever their scales."""
     norms = np.linalg.norm(columns, axis=0)

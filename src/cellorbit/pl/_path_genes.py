@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from .. import get
-from .._adata.columns import frame, obs_column
+from .._adata.columns import obs_column
 from .._adata.keys import CpvgtiKeys
 from .._adata.matrices import Survey
+from .._adata.velocity import velocity_genes
 from .._core.blocks import Rows
 from .._core.trends import GRID, Trend, score_genes
 from ..get._paths import Names, Paths, as_list, best_first, fit_trends, log_expression, read_values
@@ -203,9 +204,7 @@ def _scores(
     if layer is not None:
         survey = Survey.of(source)
         usable = np.isfinite(survey.gene_totals) & survey.expressed
-        if f"{layer}_genes" in adata.var.columns:
-            # scvelo gives the other genes a velocity too, but does not trust it.
-            usable &= frame(adata.var)[f"{layer}_genes"].to_numpy(dtype=bool)
+        usable &= velocity_genes(adata, layer)
         table = table[table["gene"].isin(adata.var_names[usable])]
     if table.empty:
         raise ValueError("These paths have too few cells, or no gene has values, for a trend.")

@@ -11,7 +11,7 @@ from .. import _log
 from .._adata.columns import listing, obs_column, obs_groups, require_key
 from .._adata.cyclum import PHASES, read_angles, require_angles
 from .._adata.keys import CyclumKeys
-from .._adata.matrices import read_expression, reread_expression
+from .._adata.matrices import reread_expression
 from .._adata.results import check_key, store
 from .._core.cyclum.comparison import MIN_CELLS, compare_rhythms, compare_shares, fit_samples
 from .._core.regression import group_means
@@ -91,10 +91,7 @@ def compare_cycle(
         raise ValueError(f"No cell of {listing(absent)} has an angle. Drop those cells.")
 
     start = _log.info("comparing the cycle")
-    if layer is None:
-        expression = reread_expression(adata, record["params"])
-    else:
-        expression = read_expression(adata, layer=layer)
+    expression = reread_expression(adata, record["params"], layer)
     codes = np.full(adata.n_obs, -1)
     codes[known] = sample
     fits = fit_samples(expression.rows, angle, np.where(cycling, codes, -1), len(units))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
 from .. import _log
-from .._adata.columns import listing
+from .._adata.columns import if_present, listing
 from .._adata.cyclum import MIN_MARKERS, cell_slots, read_batches
 from .._adata.genes import find_genes
 from .._adata.keys import CyclumKeys
@@ -99,15 +98,15 @@ def project_cycle(
     if not (record["has_cycle"] or fitted["force"]):
         raise ValueError(f"The reference has no cycle (p = {record['pvalue']:.2g}) to project on.")
     where = resolve_device(device, adata.n_obs)
-    batch_key = batch_key or _inherited(fitted, "batch_key", adata.obs.columns)
+    batch_key = batch_key or if_present(fitted.get("batch_key"), adata.obs.columns)
     batches = read_batches(adata, batch_key)
 
     start = _log.info("projecting on the cycle")
     expression = read_expression(
         adata,
-        layer=layer or _inherited(fitted, "layer", adata.layers),
+        layer=layer or if_present(fitted.get("layer"), adata.layers),
         input_scale=input_scale,
-        size_factors=size_factors or _inherited(fitted, "size_factors", adata.obs.columns),
+        size_factors=size_factors or if_present(fitted.get("size_factors"), adata.obs.columns),
         target_size=fitted.get("target_size"),
     )
     rows, survey = expression.rows, expression.survey
@@ -177,11 +176,6 @@ def project_cycle(
         )
     _log.info(f"    finished: added {keys.pseudotime!r} and more (obs)", since=start)
     return result
-
-
-def _inherited(params: Mapping[str, Any], name: str, present: Any) -> str | None:
-    value = params.get(name)
-    return value if value is not None and value in present else None
 
 
 def _match_genes(adata: AnnData, names: np.ndarray, model: Model, survey: Survey) -> np.ndarray:

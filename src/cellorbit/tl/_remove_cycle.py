@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from .. import _log
-from .._adata.columns import frame, per_gene
+from .._adata.columns import frame, if_present, per_gene
 from .._adata.cyclum import read_angles, read_batches
 from .._adata.keys import CyclumKeys, RemovalKeys
-from .._adata.matrices import Expression, read_expression, reread_expression
+from .._adata.matrices import Expression, reread_expression
 from .._adata.results import check_key, store
 from .._adata.velocity import Velocity, read_velocity
 from .._core.blocks import Block, Rows
@@ -115,10 +115,7 @@ def remove_cycle(
 
     start = _log.info("removing the cycle")
     velocity = None if vkey is None else read_velocity(adata, vkey, xkey)
-    if layer is None:
-        expression = reread_expression(adata, record["params"])
-    else:
-        expression = read_expression(adata, layer=layer)
+    expression = reread_expression(adata, record["params"], layer)
     if {expression.params["layer"], vkey} & {keys.layer, keys.velocity}:
         raise ValueError("The result would overwrite its own input. Choose another `key_added`.")
     reason = _why_not(record, cycling, force=force)
@@ -128,7 +125,7 @@ def remove_cycle(
     sketch = removal.draw_sketch(angle, cycling, expression.survey.cell_totals)
     before = expression.rows.take(sketch)
     if reason is None:
-        batch_key = record["params"].get("batch_key")
+        batch_key = if_present(record["params"].get("batch_key"), adata.obs.columns)
         plan = removal.plan_removal(
             expression.rows,
             sketch,
@@ -138,7 +135,7 @@ def remove_cycle(
             n_harmonics=None if n_harmonics == "auto" else int(n_harmonics),
             cycling=cycling,
             resting=~cycling & np.isfinite(angle) & (not keep_proliferation),
-            batch=read_batches(adata, batch_key if batch_key in adata.obs.columns else None).codes,
+            batch=read_batches(adata, batch_key).codes,
             all_genes=genes == "all",
             rng=draw,
         )

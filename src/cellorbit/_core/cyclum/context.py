@@ -11,8 +11,8 @@ import torch
 from ..blocks import Block, Rows
 from ..circular import harmonics
 from ..device import place
-from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
-from ..regression import between_genes, group_means, orthonormal, residual
+from ..lowrank import largest, noise_edge, principal_axes, reciprocal
+from ..regression import between_genes, orthonormal, residual, within_groups
 
 #: Cell types are sought in the most variable genes, and clones in the most expressed.
 N_TYPE_GENES, N_CLONE_GENES = 2000, 1000
@@ -75,6 +75,7 @@ class _Components:
         cls,
         block: Block,
         genes: np.ndarray,
+        sd: np.ndarray,
         batch: np.ndarray,
         rng: np.random.Generator,
         device: torch.device,
@@ -83,14 +84,11 @@ class _Components:
         n_axes = min(MAX_AXES, n_cells // 10, len(genes) // 10)
         on_device = partial(place, device=device)
         axes = principal_axes(part, n_axes, rng=rng, standardise=True, place=on_device)
-        scores = axes.transform(part)
-        scores = scores - group_means(scores, batch, batch.max() + 1)[batch]
+        scores = within_groups(axes.transform(part), batch)
         variance, turn = np.linalg.eigh(scores.T @ scores / n_cells)
         real = variance > noise_edge(n_cells, len(genes))
         turn = turn[:, real] / np.sqrt(variance[real])
-        shared = (
-            (part @ reciprocal(column_moments(part)[1])) @ scores @ turn / (n_cells * len(genes))
-        )
+        shared = (part @ reciprocal(sd[genes])) @ scores @ turn / (n_cells * len(genes))
         return cls(genes, axes.loadings @ turn, scores @ turn, variance[real], shared)
 
 
@@ -112,9 +110,8 @@ def find_context(
     if len(usable) < 10:
         return Context.empty()
     variable, expressed = (
-        _Components.of(block, np.sort(usable[order[:n]]), batch, rng, device)
+        _Components.of(block, usable[largest(key[usable], n)], sd, batch, rng, device)
         for n, key in ((N_TYPE_GENES, sd), (N_CLONE_GENES, mean))
-        for order in [np.argsort(-key[usable], kind="stable")]
     )
     plane = orthonormal(harmonics(peaks, 1))
     types = _is_type(variable, markers, plane)
@@ -137,9 +134,8 @@ def _is_type(axes: _Components, markers: np.ndarray, plane: np.ndarray) -> np.nd
     correlation = markers.T @ axes.scores / n_cells
     squares = (correlation**2).sum(axis=0)
     is_type = ((plane.T @ correlation) ** 2).sum(axis=0) < TYPE_SHARE * squares
-    is_quality = ((plane.T @ (correlation - axes.shared)) ** 2).sum(
-        axis=0
-    ) < QUALITY_SHARE * squares
+    beyond_others = plane.T @ (correlation - axes.shared)
+    is_quality = (beyond_others**2).sum(axis=0) < QUALITY_SHARE * squares
     ordinary = squares / len(plane) < ENRICHED * axes.variance / n_genes
     return (
         (is_type | is_quality) & ordinary & (axes.variance > STRONG * noise_edge(n_cells, n_genes))
@@ -186,6 +182,5 @@ def _two_means(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         axes = scores.T @ above / len(scores)
         squares = (axes**2).sum(axis=0)
         above = scores @ axes > squares * (1 / share - 1 / (1 - share)) / 2
-    return axes * reciprocal(np.sqrt(squares)), squares / (share * (1 - share)) - UNEVEN * (
-        2 * share - 1
-    ) ** 2
+    gaps = squares / (share * (1 - share)) - UNEVEN * (2 * share - 1) ** 2
+    return axes * reciprocal(np.sqrt(squares)), gaps

@@ -13,7 +13,7 @@ from ..blocks import Block, dense, entries, with_entries
 from ..circular import harmonics, polar
 from ..device import array, place
 from ..lowrank import column_moments, reciprocal
-from ..regression import f_test, group_means, indicators, orthonormal, q_values, residual
+from ..regression import f_test, indicators, orthonormal, q_values, residual, within_groups
 from .ring import Ring, mean_point
 
 #: The most genes that join the markers in the fit, and the false discovery rate at which they do.
@@ -55,7 +55,7 @@ class GeneRegression:
     def allowing_for(self, covariates: np.ndarray) -> GeneRegression:
         """A regression like this one, which has no covariates yet, with these."""
         other = copy(self)
-        other.nuisance = orthonormal(self._within(covariates))
+        other.nuisance = orthonormal(within_groups(covariates, self.batch))
         other.df = max(self.df - other.nuisance.shape[1], 1)
         other._explain((self._cross(self.block, other.nuisance) ** 2).sum(axis=1))
         return other
@@ -64,9 +64,6 @@ class GeneRegression:
         left = self.squares - squares
         self.squares = np.where(left > 1e-5 * len(self.batch) * self.sd**2, left, 0.0)
 
-    def _within(self, values: np.ndarray) -> np.ndarray:
-        return values - group_means(values, self.batch, self.batch.max() + 1)[self.batch]
-
     def _cross(self, block: Block, columns: np.ndarray) -> np.ndarray:
         if columns.shape[1] == 0:
             return np.zeros((block.shape[1], 0))
@@ -74,7 +71,9 @@ class GeneRegression:
 
     def _design(self, sinusoid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An orthonormal basis for what is new in the sinusoid, and the way back to it."""
-        basis, sizes, turn = np.linalg.svd(residual(self._within(sinusoid), self.nuisance), False)
+        basis, sizes, turn = np.linalg.svd(
+            residual(within_groups(sinusoid, self.batch), self.nuisance), False
+        )
         return basis, turn * reciprocal(np.where(sizes > 1e-6, sizes, 0))[:, None]
 
     def fit(self, sinusoid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

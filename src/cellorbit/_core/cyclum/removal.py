@@ -13,7 +13,7 @@ import numpy as np
 
 from ..blocks import Block, Rows, spread_out
 from ..circular import harmonics
-from ..lowrank import column_moments, noise_edge, principal_axes, reciprocal
+from ..lowrank import column_moments, largest, noise_edge, principal_axes, reciprocal
 from ..regression import f_test, orthonormal, q_values, residual
 from .resting import marker_level
 
@@ -182,7 +182,7 @@ def cycle_shares(
 def _activity(rows: Rows, dividing: Block, resting: Block, share: np.ndarray) -> np.ndarray:
     """All cells' mean of the most rhythmic genes among those that are lower at rest."""
     share = share * (column_moments(dividing)[0] > column_moments(resting)[0])
-    genes = np.sort(np.argsort(-share, kind="stable")[: np.clip((share > 0).sum(), 1, N_ACTIVE)])
+    genes = largest(share, int(np.clip((share > 0).sum(), 1, N_ACTIVE)))
     return rows.select(genes).stack(partial(marker_level, floor=0.0))
 
 
@@ -190,7 +190,7 @@ def _identity(rows: Rows, block: Block, steady: np.ndarray, rng: np.random.Gener
     """All cells' scores on the strong components of the variable genes that are not rhythmic."""
     mean, sd = column_moments(block)
     sd = sd * steady
-    genes = np.sort(np.argsort(-sd, kind="stable")[: min(np.count_nonzero(sd), N_IDENTITY_GENES)])
+    genes = largest(sd, min(int(np.count_nonzero(sd)), N_IDENTITY_GENES))
     if len(genes) < 2:
         return np.empty((rows.shape[0], 0))
     part, sd = block[:, genes], sd[genes, None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import logsumexp
 
 from ..blocks import Block
 
@@ -40,10 +40,6 @@ class RestingState:
         root = np.maximum(root, low) if wide_high else np.minimum(root, high)
         resting, cycling = _log_joint(root, self.weights, self.means, self.sds)
         return cycling - resting
-
-    def probability(self, level: np.ndarray) -> np.ndarray:
-        """Probability that each cell is cycling."""
-        return expit(self.log_odds(level))
 
 
 def _log_joint(

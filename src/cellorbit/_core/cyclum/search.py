@@ -12,7 +12,7 @@ from torch import Tensor
 from ..blocks import spread_out
 from ..device import array, place, tensor
 from ..lowrank import principal_axes, reciprocal
-from ..regression import group_means
+from ..regression import within_groups
 from .ring import NOISE_FLOOR, START_CONCENTRATION, direction, make_grid, soften, waves
 from .sketch import Sketch
 from .verdict import ALPHA, SUGGESTIVE, Verdict, neighbour_pairs, shape_verdict
@@ -44,7 +44,7 @@ def search(
     scores = axes.transform(sketch.block)
     if scores.shape[1] < 2:
         raise ValueError("The cells vary along one line only, so there is no circle to fit.")
-    scores = scores - group_means(scores, sketch.batch, sketch.n_batches)[sketch.batch]
+    scores = within_groups(scores, sketch.batch)
     scores = scores @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
     sd = scores.std(axis=0)
     white = scores * reciprocal(sd)
