@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .._adata.columns import frame, listing, require_key
-from .._adata.genes import find_genes, require_genes
+from .._adata.gene_values import log_expression, read_genes, read_values  # noqa: F401
 from .._adata.keys import CpvgtiKeys
-from .._adata.matrices import LARGEST_LOG, Survey, read_matrix, reread_expression
 from .._adata.results import read_result
-from .._core.blocks import Block, Rows, entries
+from .._core.blocks import Rows, entries
 from .._core.trends import GRID, Trend, bin_rows, smooth
 
 if TYPE_CHECKING:
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 #: One name, or several.
 Names = str | Sequence[str]
-#: About so many cells show that a matrix is logged.
-GLANCE = 500
 
 
 def as_list(names: Names) -> list[str]:
@@ -89,34 +86,6 @@ class Paths:
             if len({own[which] for own in aliases.values()}) == len(aliases):
                 return [aliases[path][which] for path in self.ids]
         return [f"{aliases[path][1]} ({path})" for path in self.ids]
-
-
-def read_genes(adata: AnnData, rows: Rows, genes: Sequence[str]) -> Block:
-    """Some named genes, in memory. Of columns that share a name, the most expressed is read."""
-    positions = require_genes(adata, genes)
-    if adata.var_names[adata.var_names.duplicated()].isin(adata.var_names[positions]).any():
-        totals = np.nan_to_num(Survey.of(rows).gene_totals)
-        best = find_genes(adata, [[gene] for gene in genes], rank=totals)
-        positions = np.where(best < 0, positions, best)
-    return rows.select(positions).take(np.arange(adata.n_obs))
-
-
-def log_expression(adata: AnnData, params: Mapping[str, Any] | None = None) -> Rows:
-    """Log expression, from `X` or from where the fit with these `params` read it."""
-    params = params or {}
-    rows = read_matrix(adata, params.get("layer"))
-    if rows.in_memory and adata.n_obs > GLANCE and params.get("stated_scale") != "linear":
-        # A survey of all cells takes longer than drawing them. If some look logged, only a large
-        # value in another could change that.
-        glance = Survey.of(Rows(rows.take(np.arange(0, adata.n_obs, adata.n_obs // GLANCE))))
-        if glance.guess_scale() == "log" and entries(rows.source).max(initial=0) <= LARGEST_LOG:
-            return rows
-    return reread_expression(adata, params).rows
-
-
-def read_values(adata: AnnData, layer: str | None) -> Rows:
-    """Log expression, or a layer as it is."""
-    return log_expression(adata) if layer is None else read_matrix(adata, layer)
 
 
 def fit_trends(adata: AnnData, source: Rows, genes: Sequence[str], paths: Paths) -> list[Trend]:
