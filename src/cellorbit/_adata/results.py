@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .columns import frame, suggestion
+from .migrations import FORMAT_VERSION, migrate
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-#: The layout of stored results. Raise it, and migrate in `read_record`, when that changes.
-FORMAT_VERSION = 1
 
 
 def _plain(value: Any) -> Any:
@@ -166,7 +164,7 @@ def _updated(container: Any, values: Mapping[str, Any]) -> Any:
 
 
 def read_record(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
-    """A tool's entry in `uns`, in memory, if it is in a format that we know."""
+    """A tool's entry in `uns`, in memory and in the current format."""
     if _tool_of(adata.uns.get(key)) != tool:
         others = [name for name, record in adata.uns.items() if _tool_of(record) == tool]
         hint = f" {suggestion(key, others)}" if others else ""
@@ -177,7 +175,7 @@ def read_record(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
             f"adata.uns[{key!r}] was written by a newer cellorbit (format "
             f"{record['format_version']}; this one reads up to {FORMAT_VERSION}). Please upgrade."
         )
-    return record
+    return migrate(record, tool)
 
 
 def read_result(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
