@@ -114,7 +114,7 @@ def test_a_fit_stays_usable_after_normalising_and_selecting_genes():
 def test_the_users_own_layer_is_not_overwritten():
     adata = fitted()
     adata.layers["counts"] = adata.X
-    with pytest.raises(ValueError, match="already is a layer"):
+    with pytest.raises(ValueError, match=r"already is adata\.layers\['counts'\]"):
         co.tl.remove_cycle(adata, key_added="counts")
 
 

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from . import datasets, get, metrics, pl, tl
+from ._adata.files import write
 
-__all__ = ["__version__", "datasets", "get", "metrics", "pl", "tl"]
+__all__ = ["__version__", "datasets", "get", "metrics", "pl", "tl", "write"]
 __version__ = version("cellorbit")

@@ -1,23 +1,23 @@
-"""The whole workflow in one command: `python -m cellorbit [FILE.h5ad] [-o DIR]`."""
+"""The whole workflow in one command: `python -m cellorbit [FILE] [-o DIR]`."""
 
 from __future__ import annotations
 
 import argparse
 import sys
-import warnings
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
 import anndata as ad
-import numpy as np
 from matplotlib.figure import Figure
-from scipy import sparse
 
 from . import datasets, pl, tl
 from ._adata.columns import require_key
+from ._adata.files import new_file, require_free, write
+from ._adata.formats import read_file
 from ._adata.results import read_result
-from ._core.blocks import dense
+from ._adata.splicing import add_velocity, has_splicing
+from ._adata.velocity import default_velocity
 
 #: Columns of `obs` that usually hold cell types, best first.
 CELL_TYPES = ("cell_type", "celltype", "clusters", "leiden", "louvain")
@@ -30,7 +30,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         description="Find the cell cycle, remove it, and find the lineages. Writes a copy of the "
         "data with the results, and a figure.",
     )
-    parser.add_argument("file", nargs="?", type=Path, help="an .h5ad file; by default a simulation")
+    parser.add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        help="an .h5ad, .zarr, .loom or 10x .h5 file; by default a simulation",
+    )
     parser.add_argument("-o", "--out", type=Path, help="output folder; by default a new one here")
     parser.add_argument("--groupby", help="column of obs with the cell types, to name the paths")
     options = parser.parse_args(arguments)
@@ -50,31 +55,26 @@ def _run(file: Path | None, folder: Path | None, groupby: str | None) -> None:
         names = (f"cellorbit_{name}" + (f"_{n}" if n > 1 else "") for n in count(1))
         folder = next(path for path in map(Path, names) if not path.exists())
     result, picture = folder / f"{name}_cellorbit.h5ad", folder / f"{name}_cellorbit.png"
-    if file is not None and any(p.exists() and p.samefile(file) for p in (result, picture)):
-        raise ValueError(f"The result would overwrite {file}. Choose another folder with -o.")
+    require_free(result)
+    require_free(picture)
     if folder.is_file():
         raise ValueError(f"{folder} is a file, but -o names a folder.")
-    try:
-        adata = datasets.simulate_trajectory() if file is None else ad.read_h5ad(file)
-    except OSError as error:
-        raise ValueError(f"Cannot read {file} as an .h5ad file: {error}") from error
+    adata = datasets.simulate_trajectory() if file is None else read_file(file)
     if groupby is not None:
         require_key(groupby, adata.obs.columns, "adata.obs")
     complete = [column for column in CELL_TYPES if column in adata.obs]
     groupby = groupby or next((c for c in complete if adata.obs[c].notna().all()), None)
 
     has_cycle, has_paths = _analyse(adata, groupby)
-    folder.mkdir(parents=True, exist_ok=True)
-    # Files that were read with pandas 3 hold its strings, which anndata writes only when told to.
-    with ad.settings.override(allow_write_nullable_strings=True):
-        adata.write_h5ad(result)
-    _draw(adata, groupby, has_cycle, has_paths).savefig(picture, dpi=200)
+    write(adata, result)
+    with new_file(picture) as draft:
+        _draw(adata, groupby, has_cycle, has_paths).savefig(draft, dpi=200)
     print(f"Wrote {result} and {picture}")
 
 
 def _analyse(adata: ad.AnnData, groupby: str | None) -> tuple[bool, bool]:
     """Run each tool that the data allows; say whether there is a cycle, and whether paths."""
-    has_paths = "velocity" in adata.layers or {"spliced", "unspliced"} <= set(adata.layers)
+    has_paths = default_velocity(adata) is not None or has_splicing(adata)
     print(f"Fitting the cell cycle to {adata.n_obs} cells x {adata.n_vars} genes")
     try:
         tl.cyclum(adata)
@@ -89,10 +89,10 @@ def _analyse(adata: ad.AnnData, groupby: str | None) -> tuple[bool, bool]:
         if not has_paths:
             raise ValueError("There is no velocity, and there are no spliced counts.")
         _find_paths(adata, groupby, has_cycle)
-    except ValueError as error:
+    except (KeyError, ValueError, MemoryError) as error:
         if "cyclum" not in adata.uns:
             raise
-        print(f"Going on without lineages: {error}")
+        print(f"Going on without lineages: {_reason(error)}")
         if has_cycle:
             tl.remove_cycle(adata, vkey=None)
         return has_cycle, False
@@ -100,48 +100,14 @@ def _analyse(adata: ad.AnnData, groupby: str | None) -> tuple[bool, bool]:
 
 
 def _find_paths(adata: ad.AnnData, groupby: str | None, has_cycle: bool) -> None:
-    if "velocity" not in adata.layers:
+    if (vkey := default_velocity(adata)) is None:
         print("Estimating velocity with scvelo")
-        _add_velocity(adata)
+        vkey = add_velocity(adata)
     if has_cycle:
-        tl.remove_cycle(adata)
-    tl.cpvgti(adata, vkey="velocity_cycle_removed" if has_cycle else "velocity", groupby=groupby)
-    print(adata.uns["cpvgti"]["paths"][["label", "n_cells", "support"]].round(2).to_string())
-
-
-def _add_velocity(adata: ad.AnnData) -> None:
-    """Run scvelo's deterministic recipe on a copy, as it rescales the counts and drops genes."""
-    moments = [name for name in ("Ms", "Mu") if name in adata.layers]
-    with warnings.catch_warnings():
-        import scanpy as sc
-        import scvelo as scv
-
-        counts = {
-            name: sparse.csr_matrix(adata.layers[name], dtype="f4", copy=True)
-            for name in ("spliced", "unspliced")
-        }
-        work = ad.AnnData(counts["spliced"].copy(), layers=counts)
-        work.layers.update({name: dense(adata.layers[name]) for name in moments})
-        scv.settings.verbosity = 0
-        scv.pp.filter_and_normalize(work, min_shared_counts=20)
-        if min(work.shape) < 3:
-            raise ValueError("Too few genes have both spliced and unspliced counts for a velocity.")
-        if len(moments) < 2:
-            sc.pp.log1p(work)
-            sc.pp.pca(work, n_comps=min(30, min(work.shape) - 1))
-            # The approximate search, scanpy's default for many cells, fails on some versions.
-            sc.pp.neighbors(work, n_neighbors=30, transformer="sklearn")
-            scv.pp.moments(work, n_pcs=None, n_neighbors=None)
-        scv.tl.velocity(work, mode="deterministic")
-    kept = work.var_names.astype(int).to_numpy()
-    for name in ("velocity",) if len(moments) == 2 else ("Ms", "Mu", "velocity"):
-        part = sparse.csr_matrix(work.layers[name], dtype=np.float32)
-        adata.layers[name] = sparse.csr_matrix(
-            (part.data, kept[part.indices], part.indptr), adata.shape
-        )
-    usable = np.zeros(adata.n_vars, dtype=bool)
-    usable[kept] = work.var.get("velocity_genes", True)
-    adata.var["velocity_genes"] = usable
+        tl.remove_cycle(adata, vkey=vkey)
+    tl.cpvgti(adata, vkey="velocity_cycle_removed" if has_cycle else vkey, groupby=groupby)
+    paths = read_result(adata, "cpvgti", "cpvgti")["paths"]
+    print(paths[["label", "n_cells", "support"]].round(2).to_string())
 
 
 def _draw(adata: ad.AnnData, groupby: str | None, has_cycle: bool, has_paths: bool) -> Figure:

@@ -62,6 +62,17 @@ def obs_groups(adata: AnnData, name: str, *, allow_missing: bool = False) -> pd.
     return groups.remove_unused_categories().rename_categories(str)
 
 
+def var_flags(adata: AnnData, name: str) -> np.ndarray:
+    """A boolean column of `var`. Where it is missing, as after an outer `concat`, it is false."""
+    require_key(name, adata.var.columns, "adata.var")
+    # A boolean column with gaps can only be saved as text or as numbers.
+    column = frame(adata.var[[name]])[name].astype(object)
+    true = column.isin([True, "True"])
+    if not (true | column.isin([False, "False", "nan"]) | column.isna()).all():
+        raise ValueError(f"adata.var[{name!r}] must be boolean.")
+    return true.to_numpy(dtype=bool)
+
+
 def per_gene(adata: AnnData, values: Any, argument: str) -> np.ndarray:
     """One value a gene, given as a column of `var`, a Series by gene name, or an array."""
     if isinstance(values, str):

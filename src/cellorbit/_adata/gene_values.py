@@ -25,7 +25,8 @@ def read_genes(adata: AnnData, rows: Rows, genes: Sequence[str]) -> Block:
         totals = np.nan_to_num(Survey.of(rows).gene_totals)
         best = find_genes(adata, [[gene] for gene in genes], rank=totals)
         positions = np.where(best < 0, positions, best)
-    return rows.select(positions).take(np.arange(adata.n_obs))
+    # An antibody that is asked for by name is shown, though it is no part of any fit.
+    return rows.blanked(None).select(positions).take(np.arange(adata.n_obs))
 
 
 def log_expression(adata: AnnData, params: Mapping[str, Any] | None = None) -> Rows:

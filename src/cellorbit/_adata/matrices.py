@@ -15,6 +15,7 @@ from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
 from .._core.lowrank import reciprocal
 from .._core.memory import require_memory
 from .columns import if_present, listing, obs_column, require_key
+from .features import other_features
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -28,19 +29,24 @@ EQUAL_TOTALS = 1e-4
 FLOOR_CELLS, FLOOR_QUANTILE = 5000, 0.1
 
 
+def stored_x(adata: AnnData) -> Any:
+    """`X`; that of a backed object as a Dask array, where it can be read by rows."""
+    on_disk = adata.isbacked and not adata.is_view
+    if on_disk and getattr(adata.X, "format", "csr") == "csr" and find_spec("dask") is not None:
+        from anndata.experimental import read_elem_lazy
+
+        # Saving closes the file, so a lazy layer must reopen it by name.
+        return read_elem_lazy(adata.file["X"])
+    return adata.X
+
+
 def read_matrix(adata: AnnData, layer: str | None = None) -> Rows:
     """`X` or a layer, as it is. `.raw` is never read."""
     if layer is not None:
         require_key(layer, adata.layers, "adata.layers")
-    matrix = adata.X if layer is None else adata.layers[layer]
+    matrix = stored_x(adata) if layer is None else adata.layers[layer]
     if matrix is None:
         raise ValueError("adata.X is empty. Name the layer that holds the expression with `layer`.")
-    on_disk = adata.isbacked and layer is None and not adata.is_view
-    if on_disk and getattr(matrix, "format", "csr") == "csr" and find_spec("dask") is not None:
-        from anndata.experimental import read_elem_lazy
-
-        # Saving closes the file, so a lazy layer must reopen it by name.
-        matrix = read_elem_lazy(adata.file["X"])
     if getattr(matrix, "format", "csr") != "csr":
         if not sparse.issparse(matrix):
             require_memory(
@@ -54,6 +60,11 @@ def read_matrix(adata: AnnData, layer: str | None = None) -> Rows:
         # A plain matrix over the same arrays: slices of anndata's view classes are slow.
         matrix = sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
     return Rows(matrix, track=_log.progress)
+
+
+def read_gene_matrix(adata: AnnData, layer: str | None = None) -> Rows:
+    """`X` or a layer, with zeros for the features that are not genes, such as antibodies."""
+    return read_matrix(adata, layer).blanked(other_features(adata))
 
 
 @dataclass(frozen=True)
@@ -199,7 +210,7 @@ def read_expression(
     """
     if input_scale not in {"auto", "linear", "log"}:
         raise ValueError(f"`input_scale` is 'auto', 'linear' or 'log', not {input_scale!r}.")
-    rows = read_matrix(adata, layer)
+    rows = read_gene_matrix(adata, layer)
     sizes = None if size_factors is None else obs_column(adata, size_factors).to_numpy(dtype=float)
     survey = survey_finite(adata, rows, layer)
     if survey.largest == 0 and survey.floor.min() == 0:

@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.blocks import Rows
+from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
 from .._core.lowrank import reciprocal
-from .columns import frame, suggestion
+from .checksum import changed_layer
+from .columns import listing, suggestion, var_flags
 from .keys import RemovalKeys
-from .matrices import Survey, read_matrix, survey_finite
+from .matrices import Survey, read_gene_matrix, survey_finite
+from .ownership import tool_of, written_places
 from .results import read_result
+from .values import loaded
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: The states that go with a velocity, best first: scvelo's, dynamo's, then unsmoothed counts.
-STATES = ("Ms", "M_s", "spliced")
+#: Where scvelo and dynamo keep the velocity of mature or total RNA, best first.
+VELOCITIES = ("velocity", "velocity_S", "velocity_T")
+#: The states that go with a velocity, best first: means over neighbours, then each cell's counts.
+STATES = ("Ms", "M_s", "X_spliced", "spliced", "mature")
+#: The states of dynamo's velocities, which `var["use_for_transition"]` chooses the genes of.
+DYNAMO_STATES = {
+    "velocity_S": ("M_s", *STATES),
+    "velocity_T": ("M_t", "X_total", "total"),
+    "velocity_U": ("M_u", "X_unspliced", "unspliced"),
+    "velocity_N": ("M_n", "X_new", "new"),
+}
+#: Layers that are means over neighbours by definition.
+MOMENTS = ("Ms", "Mu", "M_s", "M_t", "M_u", "M_n")
+#: A gene has no velocity if that is NaN in more than this share of the cells that have one.
+MOST_MISSING = 0.01
+#: A state is unsmoothed if, in so many cells and the genes that hold this share of their total,
+#: more than this share of a cell's values repeat another. Counts repeat, and means hardly ever.
+REPEAT_CELLS, REPEAT_TOTAL, REPEAT_SHARE = 200, 0.9, 0.25
+#: scvelo's default mode fails on current NumPy.
+ESTIMATE = "`scv.tl.velocity(adata, mode='deterministic')`"
 
 
 @dataclass(frozen=True)
@@ -26,8 +47,9 @@ class Velocity:
     """State and velocity of all genes, in linear units; in log1p space the velocity is v/(1+x)."""
 
     state: Rows
+    #: With zeros in place of NaN.
     velocity: Rows
-    #: Genes whose velocity is finite and not zero throughout.
+    #: Genes that have a velocity: not zero throughout, and hardly ever NaN.
     finite: np.ndarray
     #: Those of them that are velocity genes, where the object marks some.
     usable: np.ndarray
@@ -39,20 +61,34 @@ class Velocity:
     removal_key: str | None
     #: Whether the state is a mean over neighbours, like scvelo's `Ms`, and not each cell's counts.
     smoothed: bool
+    #: Cells whose velocity is not zero or NaN in every gene.
+    has_velocity: np.ndarray
+    #: The velocity with its NaN.
+    stored: Rows
+
+
+def default_velocity(adata: AnnData) -> str | None:
+    """The layer that holds scvelo's or dynamo's velocity, if one does."""
+    return next((name for name in VELOCITIES if name in adata.layers), None)
 
 
 def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocity:
-    """Read and check a velocity layer, with `xkey` or else the state that belongs with it."""
+    """Read and check a velocity layer, with `xkey` or else the state that belongs with it.
+
+    `"velocity"` stands for dynamo's layer in an object that has only that.
+    """
+    vkey = (vkey == "velocity" and default_velocity(adata)) or vkey
     if vkey not in adata.layers:
         raise KeyError(
             f"There is no velocity in adata.layers[{vkey!r}]. Run `scv.pp.moments(adata)` and "
-            f"`scv.tl.velocity(adata)` first (and `co.tl.remove_cycle` for a velocity without "
-            f"the cycle), or name the layer with `vkey`. {suggestion(vkey, adata.layers)}"
+            f"{ESTIMATE} first (and `co.tl.remove_cycle` for a velocity without the cycle), or "
+            f"name the layer with `vkey`. {suggestion(vkey, adata.layers)}"
         )
-    removal_key = _removal_behind(adata, vkey, "velocity_", "velocity")
-    xkey = xkey or _default_state(adata, vkey, removal_key)
-    state, velocity = read_matrix(adata, xkey), read_matrix(adata, vkey)
-    if _removal_behind(adata, xkey, "Ms_", "state") != removal_key:
+    removal_key = _removal_behind(adata, vkey, "velocity_")
+    removal = None if removal_key is None else _current_removal(adata, removal_key)
+    xkey = xkey or _default_state(adata, vkey)
+    state, stored = read_gene_matrix(adata, xkey), read_gene_matrix(adata, vkey)
+    if _removal_behind(adata, xkey, "Ms_") != removal_key:
         raise ValueError(
             f"The velocity {vkey!r} and the state {xkey!r} do not belong together: the cycle was "
             f"removed from only one of them. Leave `xkey` out."
@@ -68,18 +104,74 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
     raw = survey.integer and sizes.any()
     factors = np.median(sizes[sizes > 0]) * reciprocal(sizes) if raw else np.ones(adata.n_obs)
 
-    moves = Survey.of(velocity)
-    finite = np.isfinite(moves.gene_totals) & moves.expressed
+    (has_velocity,), (n_moving, n_missing, n_missing_anywhere) = stored.scan(_count_velocities)
+    finite = (n_moving > 0) & (n_missing <= MOST_MISSING * has_velocity.sum())
     if not finite.any():
         raise ValueError(
             f"adata.layers[{vkey!r}] is zero or NaN for every gene, so it gives no direction. "
-            f"Check the unspliced counts and run `scv.tl.velocity` again."
+            f"Check the unspliced counts and run {ESTIMATE} again."
         )
     usable = finite & velocity_genes(adata, vkey)
-    usable = usable if usable.any() else finite
-    origin = xkey if removal_key is None else adata.uns[removal_key]["params"].get("xkey")
-    smoothed = not raw and origin != "spliced"
-    return Velocity(state, velocity, finite, usable, factors, vkey, xkey, removal_key, smoothed)
+    if removal is not None:
+        smoothed = removal["params"].get("smoothed", True)
+    else:
+        smoothed = not raw and (xkey in MOMENTS or not _repeats_values(state, survey))
+    return Velocity(
+        state=state,
+        velocity=stored.finite() if n_missing_anywhere else stored,
+        finite=finite,
+        usable=usable if usable.any() else finite,
+        factors=factors,
+        vkey=vkey,
+        xkey=xkey,
+        removal_key=removal_key,
+        smoothed=smoothed,
+        has_velocity=has_velocity,
+        stored=stored,
+    )
+
+
+def _count_velocities(block: Block) -> tuple[list[np.ndarray], list[Any]]:
+    """Which cells have a velocity; by gene, how many of them move and how many are NaN; all NaN."""
+    known = np.isfinite(entries(block))
+    moving = with_entries(block, (known & (entries(block) != 0)).astype(np.float32))
+    cells = moving @ np.ones(block.shape[1], dtype=np.float32) > 0
+    weights = cells.astype(np.float32)
+    missing = with_entries(block, (~known).astype(np.float32))
+    return [cells], [weights @ moving, weights @ missing, np.count_nonzero(~known)]
+
+
+def _repeats_values(state: Rows, survey: Survey) -> bool:
+    """Whether cells have the same value in many well-expressed genes, as scaled counts do."""
+    cells = spread_out(np.flatnonzero(survey.detected), REPEAT_CELLS, survey.cell_totals)
+    if not len(cells):
+        return False
+    order = np.argsort(-survey.gene_totals, kind="stable")
+    totals = survey.gene_totals[order].cumsum()
+    genes = np.sort(order[: np.searchsorted(totals, REPEAT_TOTAL * totals[-1]) + 1])
+    values = np.sort(dense(state.select(genes).take(cells)), axis=1)
+    return bool((np.diff(values, axis=1) == 0).sum() > REPEAT_SHARE * values.size)
+
+
+def borrow_velocity(state: Block, velocity: Block, has_velocity: np.ndarray) -> Block:
+    """The velocity, in which a cell without one has that of the nearest cell with one.
+
+    For estimates over all cells, which zeros would bias. Both blocks are cells x genes.
+    """
+    if has_velocity.all() or not has_velocity.any():
+        return velocity
+    from sklearn.metrics import pairwise_distances_argmin
+
+    donors = np.arange(len(has_velocity))
+    nearest = pairwise_distances_argmin(state[~has_velocity], state[has_velocity])
+    donors[~has_velocity] = np.flatnonzero(has_velocity)[nearest]
+    return velocity[donors]
+
+
+def velocity_settings(adata: AnnData, vkey: str) -> dict[str, Any] | None:
+    """What scvelo must know of a velocity derived from this one: its graph depends on the mode."""
+    mode = loaded(adata.uns.get(f"{vkey}_params", {})).get("mode")
+    return None if mode is None else {"mode": mode}
 
 
 def lineage_genes(adata: AnnData, velocity: Velocity) -> np.ndarray:
@@ -89,39 +181,51 @@ def lineage_genes(adata: AnnData, velocity: Velocity) -> np.ndarray:
     """
     if velocity.removal_key is None:
         return np.ones(adata.n_vars, dtype=bool)
-    cyclic = frame(adata.var)[RemovalKeys(velocity.removal_key).cyclic].to_numpy(dtype=bool)
-    return ~cyclic | velocity.usable
+    return ~var_flags(adata, RemovalKeys(velocity.removal_key).cyclic) | velocity.usable
 
 
-def _removal_behind(adata: AnnData, layer: str, prefix: str, slot: str) -> str | None:
-    """The key of the `remove_cycle` result that wrote a layer; an error if it is out of date."""
+def _removal_behind(adata: AnnData, layer: str, prefix: str) -> str | None:
+    """The key of the `remove_cycle` result that wrote a layer of this kind, if one did."""
     key = layer.removeprefix(prefix)
     record = adata.uns.get(key)
-    if not isinstance(record, dict) or "slots" not in record:
+    if key == layer or tool_of(record) != "remove_cycle":
         return None
-    if getattr(RemovalKeys(key), slot) != layer:
-        return None
-    read_result(adata, key, "remove_cycle")
-    return key
+    # A record that a `concat` has left without its list of layers is refused when it is read.
+    return key if "id" not in record or ("layers", layer) in written_places(record) else None
 
 
-def _default_state(adata: AnnData, vkey: str, removal_key: str | None) -> str:
-    own = RemovalKeys(vkey.removeprefix("velocity_") or vkey).state
-    if removal_key is not None:
-        return own
+def _current_removal(adata: AnnData, key: str) -> dict[str, Any]:
+    """The record of a removal, unless the velocity that it corrected has since been replaced."""
+    record, keys = read_result(adata, key, "remove_cycle"), RemovalKeys(key)
+    if keys.checksum in adata.obsm:
+        layers = (record["params"]["vkey"], record["params"]["xkey"])
+        changed = changed_layer(adata, layers, np.asarray(adata.obsm[keys.checksum]))
+        if changed is not None:
+            raise ValueError(
+                f"adata.layers[{changed!r}] has changed since the cycle was removed from it, so "
+                f"{keys.velocity!r} is out of date. Run `co.tl.remove_cycle` again."
+            )
+    return record
+
+
+def _default_state(adata: AnnData, vkey: str) -> str:
     # A corrected pair still belongs together after `concat` has dropped `uns`.
-    for name in (own, *STATES):
+    keys = RemovalKeys(vkey.removeprefix("velocity_") or vkey)
+    own, corrected = keys.state, keys.before in adata.obsm
+    states = (own,) if corrected else DYNAMO_STATES.get(vkey, STATES)
+    for name in (own, *states):
         if name in adata.layers:
             return name
+    remedy = "co.tl.remove_cycle" if corrected else "scv.pp.moments"
     raise KeyError(
-        f"None of the layers {', '.join(STATES)} is there to go with the velocity {vkey!r}. "
-        f"Run `scv.pp.moments(adata)`, or name the state with `xkey`."
+        f"None of the layers {listing(dict.fromkeys(states))} is there to go with the velocity "
+        f"{vkey!r}. Run `{remedy}(adata)`, or name the state with `xkey`."
     )
 
 
 def velocity_genes(adata: AnnData, vkey: str) -> np.ndarray:
-    """The genes whose velocity scvelo trusts; all if it marks none."""
-    column = f"{vkey}_genes"
-    if column not in adata.var.columns:
-        return np.ones(adata.n_vars, dtype=bool)
-    return frame(adata.var)[column].fillna(False).to_numpy(dtype=bool)
+    """The genes whose velocity scvelo or dynamo trusts; all if none is marked."""
+    for column in (f"{vkey}_genes", *(["use_for_transition"] if vkey in DYNAMO_STATES else [])):
+        if column in adata.var.columns:
+            return var_flags(adata, column)
+    return np.ones(adata.n_vars, dtype=bool)

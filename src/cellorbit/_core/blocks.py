@@ -66,13 +66,37 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 
-def _prepare(raw: Any, factors: np.ndarray | None, columns: np.ndarray | None, log: bool) -> Block:
+def _without(block: Block, unwanted: np.ndarray) -> Block:
+    """The block with zeros in place of the `entries` that the mask names."""
+    if not unwanted.any():
+        return block
+    if not sparse.issparse(block):
+        return np.where(unwanted, np.float32(0), block)
+    kept = np.flatnonzero(~unwanted)
+    starts = np.searchsorted(kept, block.indptr).astype(block.indptr.dtype)
+    return _csr(block.data[kept], block.indices[kept], starts, block.shape[1])
+
+
+def _prepare(
+    raw: Any,
+    factors: np.ndarray | None,
+    *,
+    columns: np.ndarray | None,
+    blank: np.ndarray | None,
+    only_finite: bool,
+    log: bool,
+) -> Block:
     if sparse.issparse(raw):
         block = (raw if columns is None else raw[:, columns]).tocsr()
         block = with_entries(block, block.data.astype(np.float32, copy=False))
     else:
         block = np.asarray(raw)
         block = np.asarray(block if columns is None else block.take(columns, 1), dtype=np.float32)
+    if blank is not None:
+        blank = blank if columns is None else blank[columns]
+        block = _without(block, blank[block.indices] if sparse.issparse(block) else blank)
+    if only_finite:
+        block = _without(block, ~np.isfinite(entries(block)))
     if factors is None:
         return block
     scaled = entries(block) * per_entry(block, factors)
@@ -101,6 +125,10 @@ class Rows:
     log: bool = False
     #: Wraps the iteration over blocks, to show progress.
     track: Callable[[Sequence[Any]], Iterable[Any]] = iter
+    #: A mask of the source's columns that are read as zero, whatever they hold.
+    blank: np.ndarray | None = None
+    #: Whether NaN and infinity are read as zero.
+    only_finite: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -146,6 +174,14 @@ class Rows:
         """The rows, each multiplied by its factor."""
         return replace(self, factors=factors.astype(np.float32), log=False)
 
+    def blanked(self, columns: np.ndarray | None) -> Rows:
+        """The rows with zeros in this mask of the source's columns; `None` reads all again."""
+        return replace(self, blank=columns if columns is not None and columns.any() else None)
+
+    def finite(self) -> Rows:
+        """The rows with zeros in place of NaN and infinity."""
+        return replace(self, only_finite=True)
+
     def map(self, func: Callable[..., Any], *aligned: Any) -> Iterator[Any]:
         """The function's result for each block, in order."""
         bounds, parts = self._bounds(), (self, *aligned)
@@ -185,9 +221,7 @@ class Rows:
         if self.in_memory:
             everyone = len(cells) == self.shape[0]
             factors = None if self.factors is None else self.factors[cells]
-            return _prepare(
-                self.source if everyone else self.source[cells], factors, self.columns, self.log
-            )
+            return self._preparation(self.source if everyone else self.source[cells], factors)
         mask = np.zeros(self.shape[0], dtype=bool)
         mask[cells] = True
         return self.stack(_keep, mask)
@@ -245,7 +279,18 @@ class Rows:
             )
         else:
             raw = source[start:stop]
-        return _prepare(raw, self._factors(start, stop), self.columns, self.log)
+        return self._preparation(raw, self._factors(start, stop))
+
+    @property
+    def _preparation(self) -> Callable[[Any, np.ndarray | None], Block]:
+        """What makes a block of some stored rows and their factors. It does not hold the source."""
+        return partial(
+            _prepare,
+            columns=self.columns,
+            blank=self.blank,
+            only_finite=self.only_finite,
+            log=self.log,
+        )
 
     def _factors(self, start: int, stop: int) -> np.ndarray | None:
         return None if self.factors is None else self.factors[start:stop]
@@ -268,7 +313,7 @@ class Rows:
         if not self.is_dask:
             return [delayed(partial(self._read, a, b), pure=False)() for a, b in bounds]
         chunks = self.source.rechunk((tuple(b - a for a, b in bounds), -1)).to_delayed()[:, 0]
-        prepare = delayed(partial(_prepare, columns=self.columns, log=self.log), pure=False)
+        prepare = delayed(self._preparation, pure=False)
         return [
             prepare(chunk, self._factors(*at)) for chunk, at in zip(chunks, bounds, strict=True)
         ]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .. import _log
-from .._adata.columns import per_gene
+from .._adata.columns import per_gene, var_flags
 from .._adata.cyclum import (
     PHASES,
     cell_slots,
@@ -203,6 +203,8 @@ def _weights(adata: AnnData, gene_weights: Any, mask_var: Any) -> np.ndarray:
         weights = per_gene(adata, gene_weights, "gene_weights").astype(float)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("`gene_weights` must be finite and not negative.")
+    if isinstance(mask_var, str):
+        mask_var = var_flags(adata, mask_var)
     if mask_var is not None:
         mask = per_gene(adata, mask_var, "mask_var")
         if not np.isin(mask, (False, True)).all():

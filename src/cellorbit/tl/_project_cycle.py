@@ -161,6 +161,7 @@ def project_cycle(
         {"params": params, **uns},
         var=dict.fromkeys([keys.amplitude, keys.peak, keys.r2, keys.qval]),
         **cell_slots(key_added, cells, expression.totals, process=fitted["process"], report=report),
+        fit_id=record["id"],
         copy=copy,
     )
     if verdict is not None and not report:

@@ -11,12 +11,19 @@ import numpy as np
 import pandas as pd
 
 from .. import _log
-from .._adata.columns import frame, if_present, per_gene
+from .._adata.checksum import take_checksum
+from .._adata.columns import if_present, var_flags
 from .._adata.cyclum import read_angles, read_batches
 from .._adata.keys import CyclumKeys, RemovalKeys
 from .._adata.matrices import Expression, reread_expression
 from .._adata.results import check_key, store
-from .._adata.velocity import Velocity, read_velocity
+from .._adata.velocity import (
+    Velocity,
+    borrow_velocity,
+    default_velocity,
+    read_velocity,
+    velocity_settings,
+)
 from .._core.blocks import Block, Rows
 from .._core.cyclum import removal, report, subtraction
 from .._core.lowrank import principal_axes
@@ -68,9 +75,9 @@ def remove_cycle(
     layer
         Expression to correct; by default the one that the cycle was fitted on.
     vkey
-        Velocity to correct. By default `"velocity"` if the object has it; `None` for none.
+        Velocity to correct. By default scvelo's or dynamo's, if there is one; `None` for none.
     xkey
-        The state that goes with the velocity; by default `"Ms"`.
+        The state that goes with the velocity; by default `"Ms"`, or dynamo's.
     force
         Subtract a circle that was reported with `force=True` although there is no cycle.
     key_added
@@ -92,7 +99,8 @@ def remove_cycle(
     `obsm["X_before_cycle_removed"]`
         The first two components before the correction.
     `layers["Ms_cycle_removed"]`, `layers["velocity_cycle_removed"]`
-        With a velocity: state and velocity without the cycle, in scvelo's units. Use them together.
+        With a velocity: state and velocity without the cycle, in scvelo's units. Give scvelo and
+        CellRank both, as `xkey` and `vkey`, or they pair this velocity with `"Ms"`.
     `var["cycle_removed_cyclic"]`
         Genes of which the cycle was over 30% of the variance. :func:`cpvgti` leaves them out.
     `var["velocity_cycle_removed_genes"]`
@@ -103,15 +111,13 @@ def remove_cycle(
     """
     keys = RemovalKeys(key_added)
     check_key(adata, key_added, "remove_cycle")
-    if keys.layer in adata.layers and keys.pca not in adata.obsm and key_added not in adata.uns:
-        raise ValueError(f"There already is a layer {keys.layer!r}. Choose another `key_added`.")
     if n_harmonics != "auto" and not (isinstance(n_harmonics, Integral) and 0 < n_harmonics <= 12):
         raise ValueError(f"`n_harmonics` is 'auto' or from 1 to 12, not {n_harmonics!r}.")
     if genes not in {"rhythmic", "all"}:
         raise ValueError(f"`genes` is 'rhythmic' or 'all', not {genes!r}.")
     record, angle, cycling = read_angles(adata, key)
     if vkey == "auto":
-        vkey = "velocity" if "velocity" in adata.layers or xkey is not None else None
+        vkey = default_velocity(adata) or (None if xkey is None else "velocity")
 
     start = _log.info("removing the cycle")
     velocity = None if vkey is None else read_velocity(adata, vkey, xkey)
@@ -146,7 +152,12 @@ def remove_cycle(
     slots, tables = _correct_expression(adata, keys, expression, before, plan, judge, draw)
     slots["layers"] |= {keys.state: None, keys.velocity: None}
     slots["var"] |= {keys.velocity_genes: None}
+    slots["obsm"] |= {keys.checksum: None}
+    slots["layer_params"] = {keys.velocity: None}
     if velocity is not None:
+        read = (velocity.vkey, velocity.xkey)
+        slots["obsm"][keys.checksum] = take_checksum(adata, read, velocity.usable)
+        slots["layer_params"][keys.velocity] = velocity_settings(adata, velocity.vkey)
         lineage_genes = velocity.usable & ~slots["var"][keys.cyclic]
         slots["var"][keys.velocity_genes] = (
             lineage_genes if lineage_genes.any() else velocity.usable
@@ -161,8 +172,9 @@ def remove_cycle(
         "n_harmonics": n_harmonics,
         "genes": genes,
         "keep_proliferation": keep_proliferation,
-        "vkey": vkey,
+        "vkey": velocity and velocity.vkey,
         "xkey": velocity and velocity.xkey,
+        "smoothed": velocity and velocity.smoothed,
         "rng": rng,
     }
     uns = {"params": params, "removed": reason is None, "scale": expression.scale, **tables}
@@ -170,11 +182,6 @@ def remove_cycle(
     result = store(adata, key_added, "remove_cycle", uns, **slots, sources=sources, copy=copy)
     if reason is not None:
         _log.warning(f"Nothing was subtracted: {reason}")
-    elif velocity is not None:
-        _log.warning(
-            f"scvelo and CellRank pair any velocity with 'Ms' unless told otherwise: give them "
-            f"xkey={keys.state!r} with vkey={keys.velocity!r}. `tl.cpvgti` does so itself."
-        )
     _log.info(
         f"    finished: corrected {len(plan.genes)} genes; added {keys.layer!r} (layers: "
         f"{expression.scale}) and {keys.pca!r} (obsm)",
@@ -219,8 +226,8 @@ def _correct_expression(
     after = Rows(before).stack(subtract, plan.design[plan.sketch])
 
     variable = np.ones(adata.n_vars)
-    if "highly_variable" in adata.var.columns and frame(adata.var)["highly_variable"].any():
-        variable = per_gene(adata, "highly_variable", "highly_variable").astype(float)
+    if "highly_variable" in adata.var.columns and var_flags(adata, "highly_variable").any():
+        variable = var_flags(adata, "highly_variable").astype(float)
     # The sketch over-represents rare cycling cells, which does a PCA no harm.
     old = principal_axes(before, report.N_COMPONENTS, rng=rng, weights=variable, n_iter=2)
     products = subtraction.Corrected(
@@ -258,7 +265,8 @@ def _correct_velocity(
     state = velocity.state.scaled(velocity.factors)
     x, v = state.take(plan.sketch), velocity.velocity.take(plan.sketch)
     logs = subtraction.in_log_space(x, v)
-    on_state, on_velocity = map(plan.coefficients, logs)
+    on_state = plan.coefficients(logs[0])
+    on_velocity = plan.coefficients(borrow_velocity(*logs, velocity.has_velocity[plan.sketch]))
     new_state = partial(subtraction.subtract_from_state, genes=plan.genes, coefficients=on_state)
     new_velocity = partial(
         subtraction.subtract_from_velocity,
@@ -267,12 +275,14 @@ def _correct_velocity(
         state_coefficients=on_state,
     )
     size = _size(state, plan, state.shape[0] * x.size / x.shape[0])
+    # What has no velocity stays as it is stored, be that zero or NaN.
+    moving = plan.design * velocity.has_velocity[:, None]
     layers = {
         keys.state: state.rewrite(new_state, plan.design, n_bytes=size),
-        keys.velocity: velocity.velocity.rewrite(new_velocity, state, plan.design, n_bytes=size),
+        keys.velocity: velocity.stored.rewrite(new_velocity, state, moving, n_bytes=size),
     }
     design = plan.design[plan.sketch]
-    after = subtraction.in_log_space(new_state(x, design), new_velocity(v, x, design))
+    after = subtraction.in_log_space(new_state(x, design), new_velocity(v, x, moving[plan.sketch]))
     old, new = (
         [judge.shares(part)[1] for part in (s, w[:, velocity.usable])] for s, w in (logs, after)
     )
