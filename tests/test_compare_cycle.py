@@ -63,11 +63,61 @@ def test_without_samples_there_are_least_squares_estimates_and_no_test():
     table = compare(adata, reference="drug 5 µM/$")
     assert table[QVALS].isna().all(axis=None)
     assert set(table["group"]) == {"ctrl"}
-    ctrl = adata[adata.obs["arm"] == "ctrl"]
-    waves = [f(k * angles(ctrl)) for k in (1, 2) for f in (np.cos, np.sin)]
-    cos, sin = np.linalg.lstsq(np.c_[*waves, np.ones(360)], ctrl.X[:, -1], rcond=None)[0][:2]
+    ctrl = (adata.obs["arm"] == "ctrl").to_numpy()[:, None]
+    waves = np.column_stack([f(k * angles(adata)) for k in range(1, 5) for f in (np.cos, np.sin)])
+    own = np.c_[waves[:, :2], np.ones(720)]
+    cos, sin = np.linalg.lstsq(np.c_[own * ctrl, own * ~ctrl, waves[:, 2:]], adata.X[:, -1])[0][:2]
     row = table.loc[adata.var_names[-1]]
-    assert row["amplitude"] * np.exp(1j * row["peak"]) == pytest.approx(cos + 1j * sin, abs=1e-4)
+    assert row["amplitude"] * np.exp(1j * row["peak"]) == pytest.approx(cos + 1j * sin, abs=0.01)
+
+
+def test_a_spiky_gene_keeps_its_rhythm_when_only_the_cells_spread_changes():
+    rng, adata = np.random.default_rng(0), fitted(n_cells=1500)
+    angle, sample = angles(adata), np.arange(1500) % 6
+    spikes = 3 * np.exp(3 * (np.cos(angle[:, None] - rng.uniform(0, 2 * np.pi, 400)) - 1))
+    adata.layers["spiky"] = 2 + spikes + rng.normal(0, 0.1 + 0.2 * spikes)
+    adata.obs["sample"], adata.obs["arm"] = sample, sample // 3
+    adata = adata[(sample < 3) | (angle < 2.5) | (rng.random(1500) < 0.2)].copy()
+    p = compare(adata, sample_key="sample", layer="spiky")[["amplitude_pval", "peak_pval"]]
+    assert p.notna().all(axis=None)
+    assert ((p < 0.05).mean() < 0.09).all()
+
+
+def test_a_rhythm_that_is_lost_or_reversed_is_found():
+    adata = experiment(0, scatter=0.05)
+    drug, (lost, turned) = (adata.obs["arm"] != "ctrl").to_numpy(), adata.var_names[-2:]
+    adata.X[drug, -2] = np.random.default_rng(0).normal(5, 0.3, drug.sum())
+    adata.X[drug, -1] = 10 - adata.X[drug, -1]
+    table = compare(adata, sample_key="sample")
+    assert table.loc[lost, "amplitude_upper"] < -0.3
+    assert np.isnan(table.loc[lost, "peak_pval"])
+    assert abs(table.loc[turned, "peak_shift"]) > 2.8
+    assert table.loc[turned, "peak_qval"] < 0.01
+    each = co.get.cycle_comparison(adata, table="samples", genes=lost)
+    assert ((each["amplitude"] > 0.3) == (each["group"] == "ctrl")).all()
+
+
+def test_one_sample_in_a_group_gives_no_p_value_and_a_reason():
+    adata = experiment(0)
+    adata = adata[adata.obs["sample"] < 4].copy()
+    assert compare(adata, sample_key="sample")[QVALS].isna().all(axis=None)
+    shares = co.get.cycle_comparison(adata, table="shares")
+    assert shares["pval"].isna().all()
+    assert shares["change"].notna().all()
+    assert "two samples in each group" in adata.uns["compare_cycle"]["warnings"][0]
+
+
+def test_pairs_take_out_what_donors_share():
+    adata, rng = fitted(n_cells=3000, resting=0.5), np.random.default_rng(0)
+    adata.obs["donor"], adata.obs["arm"] = np.divmod(np.arange(3000) % 10, 2)
+    dropped = 0.2 * adata.obs["donor"] + 0.18 * adata.obs["arm"]
+    adata = adata[~adata.obs["true_cycling"] | (rng.random(3000) > dropped)].copy()
+    p = {}
+    for option in ("sample_key", "pair_key"):
+        co.tl.compare_cycle(adata, "arm", **{option: "donor"})
+        shares = co.get.cycle_comparison(adata, table="shares").set_index(["group", "state"])
+        p[option] = shares.loc[("1", "cycling"), "pval"]
+    assert p["pair_key"] < 0.05 < p["sample_key"]
 
 
 def test_shares_are_means_over_samples_with_a_t_test():
@@ -83,10 +133,13 @@ def test_shares_are_means_over_samples_with_a_t_test():
     shares = shares.to_numpy().reshape(2, 3)
     np.testing.assert_allclose(found["share"], shares.mean(axis=1))
     np.testing.assert_allclose(found["sem"], stats.sem(shares, axis=1))
-    expected = stats.ttest_ind(*np.arcsin(np.sqrt(shares))).pvalue
-    np.testing.assert_allclose(found["pval"], [np.nan, expected])
-    phases = table[table["state"] != "cycling"].groupby("group")["share"].sum()
-    np.testing.assert_allclose(phases, 1)
+    np.testing.assert_allclose(found["pval"], [np.nan, stats.ttest_ind(*shares).pvalue], rtol=0.3)
+    each = co.get.cycle_comparison(adata, table="samples").pivot(index="sample", columns="state")
+    each = each["share"]
+    np.testing.assert_allclose(each["cycling"], shares.ravel())
+    np.testing.assert_allclose(each["G1"] + each["S"] + each["G2M"], 1)
+    np.testing.assert_allclose(each["G0"] + each["cycling G1"], each["G1"])
+    np.testing.assert_allclose(each["G0"] + each["cycling"], 1)
 
 
 @pytest.mark.parametrize("column", ["true_cycling", "stage"])
@@ -94,7 +147,7 @@ def test_groups_that_do_not_go_round_the_cycle_have_shares_only(column, reload):
     adata = fitted(**TISSUE)
     co.tl.compare_cycle(adata, column)
     adata = reload(adata)
-    assert co.get.cycle_comparison(adata, table="shares")["n_cells"].sum() == 4 * 500
+    assert co.get.cycle_comparison(adata, table="shares")["n_cells"].sum() == 6 * 500
     with pytest.raises(ValueError, match="No genes were compared"):
         co.get.cycle_comparison(adata)
 

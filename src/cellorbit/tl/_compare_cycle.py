@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .. import _log
-from .._adata.columns import listing, obs_column, obs_groups, require_key
+from .._adata.columns import listing, obs_column
 from .._adata.cyclum import PHASES, read_angles, require_angles
+from .._adata.experiment import N_BINS, Experiment
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import reread_expression
 from .._adata.results import check_key, store
-from .._core.cyclum.comparison import MIN_CELLS, compare_rhythms, compare_shares, fit_samples
-from .._core.regression import group_means
+from .._core.between_samples import compare_means, histograms, shares_of
+from .._core.circular import TAU, wrap
+from .._core.cyclum.comparison import MIN_CELLS, Sinusoids, compare_rhythms, fit_samples
+from .._core.regression import indicators
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -26,15 +29,16 @@ def compare_cycle(
     *,
     sample_key: str | None = None,
     reference: str | None = None,
+    pair_key: str | None = None,
     key: str = "cyclum",
     layer: str | None = None,
     key_added: str = "compare_cycle",
     copy: bool = False,
 ) -> AnnData | None:
-    """Compare each gene's rhythm, and the share of cycling cells, between conditions.
+    """Test whether conditions differ in their cells' phases, or in their genes' rhythms.
 
-    Fit :func:`cyclum` on all conditions together first. Read the result with
-    :func:`cellorbit.get.cycle_comparison`.
+    Fit :func:`cyclum` on all conditions together first. Samples are the replicates. Read the result
+    with :func:`cellorbit.get.cycle_comparison`; :func:`cellorbit.pl.compare_cycle` draws it.
 
     Parameters
     ----------
@@ -48,6 +52,9 @@ def compare_cycle(
         a column that differs in every row.
     reference
         The condition that the others are compared with; by default the first category.
+    pair_key
+        Column of `obs` that names what samples of different conditions share, such as a donor, a
+        litter or a batch. Conditions are then compared within it.
     key
         The prefix of the Cyclum result.
     layer
@@ -59,89 +66,92 @@ def compare_cycle(
 
     Returns
     -------
-    `None`, or the copy, with `params` and two long tables in `uns["compare_cycle"]`.
+    The copy if `copy`, else `None`. Writes `uns[key_added]`, with `params`, `warnings` (what was
+    logged) and the tables that :func:`cellorbit.get.cycle_comparison` describes.
 
-    `genes`
-        For each `group` but the reference and each `gene`, among cycling cells: `amplitude`,
-        `reference_amplitude` and `amplitude_change` in log expression; `peak`, `reference_peak` and
-        `peak_shift` in radians, positive for later; and `amplitude_pval`, `amplitude_qval`,
-        `peak_pval` and `peak_qval`. Amplitudes are tested if the gene is rhythmic in either group,
-        and peaks compared if it is in both; the rest is NaN.
-    `shares`
-        For the cell cycle, by `group` and `state` (`cycling` or a phase): `n_samples`, `n_cells`,
-        the samples' mean `share` with its `sem`, its `change`, `pval` and `qval`.
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(900, n_genes=400)
+    >>> adata.obs["dish"] = np.arange(900) % 6
+    >>> adata.obs["drug"] = np.where(adata.obs["dish"] < 3, "DMSO", "palbociclib")
+    >>> arrested = (adata.obs["drug"] == "DMSO") | (adata.obs["stage"] == "G1")
+    >>> adata = adata[arrested].copy()
+    >>> co.tl.cyclum(adata)
+    >>> co.tl.compare_cycle(adata, "drug", sample_key="dish")
+    >>> shares = co.get.cycle_comparison(adata, table="shares")
+    >>> "G1" in shares.query("change > 0.3 and qval < 0.05")["state"].tolist()
+    True
     """
     check_key(adata, key_added, "compare_cycle")
     record, angle, cycling = read_angles(adata, key)
     require_angles(record, angle)
-    groups = obs_groups(adata, groupby)
-    names = groups.categories
-    if len(names) < 2:
-        raise ValueError(f"adata.obs[{groupby!r}] has one group only, so nothing can be compared.")
-    reference = names[0] if reference is None else str(reference)
-    require_key(reference, names, f"adata.obs[{groupby!r}]")
-    samples = groups if sample_key is None else obs_groups(adata, sample_key)
-    bulk = sample_key is not None and len(samples.categories) == adata.n_obs
-    # A donor that appears in several conditions is one sample of each.
-    pairs = groups.codes.astype(int) * adata.n_obs + (0 if bulk else samples.codes.astype(int))
-    known = np.isfinite(angle)
-    units, sample = np.unique(pairs[known], return_inverse=True)
-    group = units // adata.n_obs
-    if len(absent := names.delete(group)):
+    start = _log.info("comparing the cycle")
+    experiment = Experiment.read(adata, groupby, sample_key, reference, pair_key)
+    design, n_samples = experiment.design, len(experiment.samples)
+    placed = design.group[experiment.sample[np.isfinite(angle)]]
+    if len(absent := experiment.groups.delete(np.unique(placed))):
         raise ValueError(f"No cell of {listing(absent)} has an angle. Drop those cells.")
 
-    start = _log.info("comparing the cycle")
     expression = reread_expression(adata, record["params"], layer)
-    codes = np.full(adata.n_obs, -1)
-    codes[known] = sample
-    fits = fit_samples(expression.rows, angle, np.where(cycling, codes, -1), len(units))
-    fitted, own = np.unique(group[fits.samples], return_inverse=True)
-    replicates = "rows" if bulk else "samples" if len(own) > len(fitted) else None
-    genes = None
-    if reference in names[fitted] and len(fitted) > 1:
-        at = names[fitted].get_loc(reference)
-        columns = compare_rhythms(fits, own, at, replicates=replicates)
-        genes = _long(columns, names[fitted], "gene", adata.var_names)
-        genes = genes[genes["group"] != reference].reset_index(drop=True)
-
-    shares = None
+    fits = fit_samples(expression.rows, angle, np.where(cycling, experiment.sample, -1), n_samples)
+    uns = _compare_genes(adata, fits, experiment)
     if "phases" in record:
-        phase = obs_column(adata, CyclumKeys(key).phase, allow_missing=True).astype(object)
-        states = {"cycling": cycling} | {name: (phase == name).to_numpy() for name in PHASES}
-        shares = _shares(pd.DataFrame(states)[known], sample, group, names, reference)
+        uns |= _compare_shares(adata, key, cycling, experiment)
+    counts = histograms(angle / TAU, cycling, experiment.sample, n_samples, N_BINS)
 
-    params = {"key": key, "groupby": groupby, "sample_key": sample_key, "reference": reference}
-    uns = {"params": params | expression.params, "genes": genes, "shares": shares}
+    messages = experiment.cautions()
+    if left_out := n_samples - len(fits.samples):
+        groups = experiment.groups[np.unique(np.delete(design.group, fits.samples))]
+        messages.append(
+            f"{left_out} of {n_samples} samples lack {MIN_CELLS} cycling cells from all round the "
+            f"cycle, and are left out of the genes' comparison. They are in {listing(groups)}. "
+            f"A group needs two samples that have them for a test."
+        )
+    uns |= {
+        "params": {"key": key} | experiment.params | expression.params,
+        "design": experiment.samples.assign(n_cells=np.bincount(experiment.sample)),
+        "histograms": counts.astype(np.float32),
+        "warnings": messages,
+    }
     result = store(adata, key_added, "compare_cycle", uns, sources={key: record["id"]}, copy=copy)
-    if left_out := len(units) - len(fits.samples):
-        _log.warning(
-            f"{left_out} of {len(units)} samples lack {MIN_CELLS} cycling cells from all round the "
-            f"cycle, and are left out of the genes' comparison. They are in "
-            f"{listing(names[np.unique(np.delete(group, fits.samples))])}."
-        )
-    if genes is not None and replicates is None:
-        _log.warning(
-            "Without replicates the differences are not tested: cells of one sample are not "
-            "independent. Name the samples with `sample_key`."
-        )
+    for message in messages:
+        _log.warning(message)
     _log.info(f"    finished: added uns[{key_added!r}]", since=start)
     return result
 
 
-def _long(
-    columns: dict[str, np.ndarray], groups: pd.Index, name: str, items: pd.Index
-) -> pd.DataFrame:
-    labels = {"group": np.repeat(groups, len(items)), name: np.tile(items, len(groups))}
-    return pd.DataFrame(labels | {column: values.ravel() for column, values in columns.items()})
+def _compare_genes(adata: AnnData, fits: Sinusoids, experiment: Experiment) -> dict[str, Any]:
+    """The table of genes, and (samples, genes) amplitudes and peaks, if two groups have them."""
+    design = experiment.design.only(fits.samples)
+    groups = np.intersect1d(design.others, design.group)
+    if design.reference not in design.group or not len(groups):
+        return {}
+    tables = [
+        pd.DataFrame(
+            {"group": experiment.groups[group], "gene": adata.var_names}
+            | compare_rhythms(fits, design, group, bulk=experiment.bulk)
+        )
+        for group in groups
+    ]
+    amplitudes, peaks = np.full((2, len(experiment.samples), adata.n_vars), np.nan, np.float32)
+    amplitudes[fits.samples], peaks[fits.samples] = np.abs(fits.values), wrap(np.angle(fits.values))
+    return {"genes": pd.concat(tables, ignore_index=True), "amplitudes": amplitudes, "peaks": peaks}
 
 
-def _shares(
-    states: pd.DataFrame, sample: np.ndarray, group: np.ndarray, names: pd.Index, reference: str
-) -> pd.DataFrame:
-    n_cells = np.bincount(sample)
-    shares = group_means(states.to_numpy(dtype=float), sample, len(group))
-    counts = {"n_samples": np.bincount(group), "n_cells": np.bincount(group[sample])}
-    columns = {name: np.repeat(values, states.shape[1]) for name, values in counts.items()}
-    at = names.get_loc(reference)
-    columns |= compare_shares(shares, n_cells, group, at, test=len(group) > len(names))
-    return _long(columns, names, "state", states.columns)
+def _compare_shares(
+    adata: AnnData, key: str, cycling: np.ndarray, experiment: Experiment
+) -> dict[str, Any]:
+    """The shares of the cell cycle's states, by group and by sample."""
+    phase = obs_column(adata, CyclumKeys(key).phase, allow_missing=True).astype(object)
+    known = phase.notna().to_numpy()
+    states = {"cycling": cycling} | {name: (phase == name).to_numpy() for name in PHASES}
+    states |= {"G0": known & ~cycling, "cycling G1": states["G1"] & cycling}
+    member = indicators(experiment.sample, len(experiment.samples)).astype(int)
+    n_cells = np.repeat((member @ known)[:, None], len(states), axis=1)
+    share, noise = shares_of(member @ np.column_stack(list(states.values())), n_cells)
+    names = pd.DataFrame({"state": list(states)})
+    shares = experiment.by_group(names, n_cells, compare_means(share, noise, experiment.design))
+    return {
+        "shares": shares.rename(columns={"mean": "share"}),
+        "samples": experiment.by_sample(names, {"n_cells": n_cells, "share": share}),
+    }

@@ -1,27 +1,30 @@
-"""Rhythms and shares of cells between conditions, with samples as the replicates."""
+"""Each gene's rhythm in each sample, and its differences between conditions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import stats
 
+from ..between_samples import LEVEL, Design, compare_samples
 from ..blocks import Block, Rows, dense, entries, with_entries
-from ..circular import difference, harmonics, wrap
+from ..circular import TAU, difference, harmonics, wrap
 from ..lowrank import reciprocal
-from ..regression import group_means, indicators, q_values
+from ..memory import require_memory
+from ..regression import indicators, q_values
 
 MIN_CELLS = 8
-#: With this many cells in every sample, a second harmonic is allowed for. Without it, a spiky gene
-#: would seem to change when only the cells' spread round the circle does.
-TWO_HARMONICS = 40
+#: Cells are summed over so many equal sectors of the circle.
+N_SECTORS = 36
+#: Harmonics beyond the first give each gene one shape that all samples share. Without them, a spiky
+#: gene would seem to change when only the cells' spread round the circle does.
+N_HARMONICS = 4
 #: A sample covers the cycle if a sinusoid's variance is within this factor of even coverage's.
-WORST_COVERAGE = 15.0
-#: Genes are compared if they are rhythmic at this false discovery rate.
-RHYTHMIC_FDR = 0.01
-#: What all rhythmic genes say of the scatter between samples counts as this many more samples.
-PRIOR_DF = 4
+#: Cells in half of the circle just pass.
+WORST_COVERAGE = 4.0
+#: In standard errors: the amplitude that shows a rhythm, and that which then gives a group a peak.
+RHYTHMIC_Z, PEAK_Z = 5.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -30,123 +33,128 @@ class Sinusoids:
 
     #: The samples that cover the cycle; the other arrays have a row for each of those.
     samples: np.ndarray
+    #: (samples, genes).
     values: np.ndarray
-    #: Variance of its real or imaginary part from the sampling of cells alone.
-    variance: np.ndarray
-    df: int
+    #: (samples, genes, 2, 2) covariance of the real and imaginary part, from sampling cells.
+    covariance: np.ndarray
+    #: (samples,) residual degrees of freedom.
+    df: np.ndarray
+
+    def noise(self, direction: np.ndarray) -> np.ndarray:
+        """(samples, genes) variances of the part along these (samples, genes) angles."""
+        unit = harmonics(direction, 1)
+        return np.einsum("sgi,sgij,sgj->sg", unit, self.covariance, unit)
 
 
 def fit_samples(rows: Rows, angle: np.ndarray, sample: np.ndarray, n_samples: int) -> Sinusoids:
     """Regress every gene on the angle in each sample, in one pass. Code -1 leaves a cell out."""
-    counts = np.bincount(sample[sample >= 0], minlength=n_samples)
-    n_harmonics = 1 + (counts[counts >= MIN_CELLS].min(initial=TWO_HARMONICS) >= TWO_HARMONICS)
-    design = np.column_stack([np.ones(len(angle)), harmonics(np.nan_to_num(angle), n_harmonics)])
-    width, member = design.shape[1], indicators(sample, n_samples)
-    gram = np.stack([member @ (design * column[:, None]) for column in design.T], axis=1)
-    inverse = np.linalg.inv(gram + 1e-9 * np.eye(width))
-    unit = (inverse[:, 1, 1] + inverse[:, 2, 2]) / 2
-    (kept,) = np.nonzero((counts >= MIN_CELLS) & (unit * counts / 2 < WORST_COVERAGE))
-    member = member[kept].T.tocsr()
-    terms = sparse.hstack([member.multiply(column[:, None]) for column in design.T], "csr")
-    _, (cross, squares) = rows.scan(_sums, terms, member)
-    cross = cross.reshape(width, len(kept), rows.shape[1]).transpose(1, 0, 2)
-    fitted = inverse[kept] @ cross
-    left = np.maximum(squares - (fitted * cross).sum(axis=1), 1e-6 * squares)
-    variance = left * (unit / (counts - width + 1e-9))[kept, None]
-    df = int((counts[kept] - width).sum())
-    return Sinusoids(kept, fitted[:, 1] + 1j * fitted[:, 2], variance, df)
+    require_memory(
+        48 * n_samples * N_SECTORS * rows.shape[1], "The comparison of genes", "Select genes first."
+    )
+    angle = np.nan_to_num(angle)
+    sector = np.minimum(angle / TAU * N_SECTORS, N_SECTORS - 1).astype(int)
+    member = indicators(
+        np.where(sample < 0, -1, sample * N_SECTORS + sector), n_samples * N_SECTORS
+    )
+    terms = member @ np.column_stack([np.ones(len(angle)), harmonics(angle, N_HARMONICS)])
+    terms = terms.reshape(n_samples, N_SECTORS, -1)
+    counts, terms = terms[..., :1], terms * reciprocal(terms[..., :1])
+    n_cells = counts.sum(axis=(1, 2))
+    own, shape = terms[..., :3], terms[..., 3:]
+    inverse = np.linalg.inv(own.swapaxes(1, 2) @ (counts * own) + 1e-9 * np.eye(3))
+    coverage = (inverse[:, 1, 1] + inverse[:, 2, 2]) * n_cells / 4
+    (kept,) = np.nonzero((n_cells >= MIN_CELLS) & (coverage < WORST_COVERAGE))
+    total, squares = (
+        sums.reshape(n_samples, N_SECTORS, -1)[kept]
+        for sums in rows.scan(_sums, member.T.tocsr())[1]
+    )
+    counts, own, shape = counts[kept], own[kept], shape[kept]
+
+    # (samples, 3, sectors): from sums to each sample's level, cosine and sine.
+    solve = inverse[kept] @ own.swapaxes(1, 2)
+    left = shape - own @ (solve @ (counts * shape))
+    gram = np.einsum("sbi,sbj->ij", left, counts * left) + np.eye(shape.shape[2])
+    shared = shape @ np.linalg.solve(gram, np.tensordot(left, total, axes=([0, 1], [0, 1])))
+    fitted = solve @ (total - counts * shared)
+    curve = own @ fitted + shared
+    errors = np.maximum(squares - 2 * curve * total + counts * curve**2, 1e-6 * squares)
+
+    # A sandwich variance, as noise rises and falls with a gene. Each sector's noise is that of all
+    # samples' cells there, at each sample's own overall size.
+    df = n_cells[kept] - 3
+    pattern = errors.sum(axis=0) * reciprocal(counts.sum(axis=0))
+    expected = counts[..., 0] @ pattern
+    size = np.maximum(errors.sum(axis=1) * reciprocal(expected), 1) * (1 + 3 / df)[:, None]
+    outer = np.einsum("sib,sjb,sb->sijb", solve[:, 1:], solve[:, 1:], counts[..., 0])
+    covariance = np.moveaxis(outer @ pattern, 3, 1) * size[..., None, None]
+    return Sinusoids(kept, fitted[:, 1] + 1j * fitted[:, 2], covariance, df)
 
 
-def _sums(block: Block, terms: Block, member: Block) -> tuple[tuple[()], list[np.ndarray]]:
-    squared = with_entries(block, entries(block).astype(float) ** 2)
-    return (), [dense(terms.T @ block), dense(member.T @ squared)]
+def _sums(block: Block, member: Block) -> tuple[tuple[()], list[np.ndarray]]:
+    values, member = entries(block).astype(float), member.T.tocsr()
+    return (), [dense(member @ with_entries(block, power)) for power in (values, values**2)]
 
 
 def compare_rhythms(
-    fits: Sinusoids, group: np.ndarray, reference: int, *, replicates: str | None
+    fits: Sinusoids, design: Design, group: int, *, bulk: bool
 ) -> dict[str, np.ndarray]:
-    """Groups x genes: amplitude and peak, their differences from the reference's, and tests.
+    """(genes,) columns: one group's amplitude and peak, their differences, and tests of those.
 
-    `group` codes the fitted samples from 0, without gaps. `replicates` is `"samples"`, `"rows"`
-    (each group is one sample, of independent rows) or `None` for no test.
+    `design` is of the fitted samples. In `bulk`, a group is one sample whose rows are replicates.
     """
-    n = np.bincount(group)[:, None]
-    mean = group_means(fits.values, group, len(n))
+    reference, both = design.reference, [group, design.reference]
+    kept = np.isin(design.group, both)
+    fits, design = Sinusoids(*(part[kept] for part in vars(fits).values())), design.only(kept)
+    mean = np.nan_to_num(design.means(fits.values))
     amplitude, peak = np.abs(mean), wrap(np.angle(mean))
-    # Of one sample, from its cells alone. The larger of a group's own and all groups' is taken,
-    # as a gene that is all but silent in a group has no variance there to speak of.
-    floor = np.maximum(group_means(fits.variance, group, len(n)), fits.variance.mean(axis=0))
-    score = amplitude**2 * n * reciprocal(floor) / 2
-    p = np.where(floor > 0, stats.f.sf(score, 2, fits.df), np.nan)
-    rhythmic = np.array([q_values(row) for row in p]) < RHYTHMIC_FDR
+    shift = difference(peak[group], peak[reference])
 
-    change, shift = amplitude - amplitude[reference], difference(peak, peak[reference])
+    along = fits.noise(peak[design.group])
+    precision = np.bincount(design.group)[both, None] * reciprocal(design.means(along)[both])
+    # Genes are chosen on both groups together. To choose them by one group's own amplitude would
+    # be to choose those that differ by chance.
+    least = RHYTHMIC_Z * precision.sum(axis=0) ** 0.5
+    rhythmic = (amplitude[both] * precision).sum(axis=0) > least
+    in_step = np.abs((mean[both] * precision).sum(axis=0)) > least
+    weaker = (amplitude[both] * precision**0.5).min(axis=0)
+    has_peaks = weaker > np.where(in_step, PEAK_Z, RHYTHMIC_Z)
+
+    def test(values: np.ndarray, noise: np.ndarray, genes: np.ndarray) -> np.ndarray:
+        """Rows of the effect, its lower and upper limit, and the p-value; NaN for other genes."""
+        found = compare_samples(values[:, genes], noise[:, genes], design, shrink=True)
+        effect, margin, pval = found.effect[group], found.margin(group), found.pval[group]
+        if bulk:
+            error, t = np.sqrt(noise[:, genes].sum(axis=0)), stats.t(fits.df.sum())
+            margin, pval = t.ppf((1 + LEVEL) / 2) * error, 2 * t.sf(np.abs(effect) / error)
+        rows = np.full((4, len(genes)), np.nan)
+        rows[:, genes] = effect, effect - margin, effect + margin, pval
+        return rows
+
+    # A sample's amplitude is its part along its group's peak. Samples of a strong gene scatter
+    # more, so that is taken relative to the gene's mean amplitude.
+    unit = amplitude[both].mean(axis=0)
+    values = (fits.values * np.exp(-1j * peak[design.group])).real * reciprocal(unit)
+    sizes = test(values, along * reciprocal(unit**2), rhythmic)
+    change, *change_limits = sizes[:3] * unit
+
+    # Its timing is its part across the direction midway between the two peaks. On a unit circle
+    # the groups then differ by the chord of the shift.
+    midway, per_unit = peak[reference] + shift / 2, reciprocal(amplitude[design.group])
+    across = fits.noise(np.broadcast_to(midway + TAU / 4, along.shape))
+    values = (fits.values * np.exp(-1j * midway)).imag * per_unit
+    chords = test(values, across * per_unit**2, has_peaks)
+    shift, *shift_limits = 2 * np.arcsin(np.clip(chords[:3] / 2, -1, 1))
+
     columns = {
-        "amplitude": amplitude,
-        "reference_amplitude": np.broadcast_to(amplitude[reference], mean.shape),
-        "amplitude_change": change,
-        "peak": np.where(amplitude > 0, peak, np.nan),
-        "reference_peak": np.broadcast_to(peak[reference], mean.shape),
-        "peak_shift": np.where(rhythmic & rhythmic[reference], shift, np.nan),
+        "amplitude": amplitude[group],
+        "reference_amplitude": amplitude[reference],
+        "amplitude_change": np.where(rhythmic, change, amplitude[group] - amplitude[reference]),
+        "peak": np.where(amplitude[group] > 0, peak[group], np.nan),
+        "reference_peak": peak[reference],
+        "peak_shift": shift,
     }
-    along, across, df = floor, floor, float(fits.df)
-    if replicates == "samples":
-        # In each group's own frame, the real part is amplitude and the imaginary part is timing.
-        scatter = (fits.values - mean[group]) * np.exp(-1j * peak[group])
-        df = len(group) - len(n)
-        size, strong = (amplitude[group] ** 2).mean(axis=0), rhythmic.max(axis=0)
-        along, across = (
-            np.maximum(floor, _moderated(part, df, fits.variance.mean(axis=0), size, strong))
-            for part in (scatter.real, scatter.imag)
-        )
-        df += PRIOR_DF
-    turn = across / n * reciprocal(amplitude**2)
-    tests = {
-        "amplitude": (change, along / n, rhythmic | rhythmic[reference]),
-        "peak": (2 * np.sin(shift / 2), turn, rhythmic & rhythmic[reference]),
-    }
-    for name, (effect, variance, tested) in tests.items():
-        p = _t_test(effect, variance + variance[reference], df)
-        p = np.where(tested & (replicates is not None), p, np.nan)
-        columns |= {f"{name}_pval": p, f"{name}_qval": np.array([q_values(row) for row in p])}
+    tests = {"amplitude": (*change_limits, sizes[3]), "peak": (*shift_limits, chords[3])}
+    for name, (lower, upper, pval) in tests.items():
+        own = {"lower": lower, "upper": upper, "pval": pval, "qval": q_values(pval)}
+        columns |= {f"{name}_{column}": values for column, values in own.items()}
     return columns
-
-
-def _moderated(
-    scatter: np.ndarray, df: float, floor: np.ndarray, size: np.ndarray, strong: np.ndarray
-) -> np.ndarray:
-    """Each gene's variance between samples, shrunk to the cells' noise plus a share of its size."""
-    own = (scatter**2).sum(axis=0) / df
-    share = max((own - floor)[strong].sum() / (size[strong].sum() or 1), 0)
-    return (df * own + PRIOR_DF * (floor + share * size)) / (df + PRIOR_DF)
-
-
-def _t_test(effect: np.ndarray, variance: np.ndarray, df: float) -> np.ndarray:
-    return 2 * stats.t.sf(np.abs(effect) * reciprocal(np.sqrt(variance)), df)
-
-
-def compare_shares(
-    shares: np.ndarray, n_cells: np.ndarray, group: np.ndarray, reference: int, *, test: bool
-) -> dict[str, np.ndarray]:
-    """Groups x states, from samples x states: the mean share, its error, and a test.
-
-    That is a t-test on the arcsine of the root, whose variance is at least the binomial one.
-    """
-    n = np.bincount(group)[:, None]
-    mean = group_means(shares, group, len(n))
-    squares = group_means((shares - mean[group]) ** 2, group, len(n))
-    p = np.full(mean.shape, np.nan)
-    if test:
-        angle, df = np.arcsin(np.sqrt(shares)), len(group) - len(n)
-        centre = group_means(angle, group, len(n))
-        pooled = ((angle - centre[group]) ** 2).sum(axis=0) / df
-        variance = np.maximum(pooled, group_means(0.25 / n_cells[:, None], group, len(n))) / n
-        p = _t_test(centre - centre[reference], variance + variance[reference], df)
-        p[reference] = np.nan
-    return {
-        "share": mean,
-        "sem": np.sqrt(squares / np.where(n > 1, n - 1, np.nan)),
-        "change": mean - mean[reference],
-        "pval": p,
-        "qval": q_values(p.ravel()).reshape(p.shape),
-    }

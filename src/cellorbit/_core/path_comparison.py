@@ -1,0 +1,242 @@
+"""Fates, progression and genes along paths, as values of each sample that can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from .between_samples import LEVEL, Design, compare_samples
+from .blocks import Block, Rows, dense, entries, with_entries
+from .lowrank import reciprocal
+from .memory import require_memory
+from .regression import indicators
+
+#: A path is cut into stretches of equal length, in which genes are tested. Cells are compared
+#: only with others at the same step of a stretch, so that a stall changes no gene.
+N_STRETCHES, STEPS_PER_STRETCH = 5, 6
+N_STEPS = N_STRETCHES * STEPS_PER_STRETCH
+#: The stretches, then the whole path, as shares of its length.
+STARTS = np.r_[np.arange(N_STRETCHES), 0] / N_STRETCHES
+ENDS = np.r_[np.arange(N_STRETCHES) + 1, N_STRETCHES] / N_STRETCHES
+#: The fewest cells with which a sample takes part in a stretch.
+MIN_CELLS = 3
+#: A gene is tested in a stretch if its expression there is spread over at least so many cells.
+MIN_EXPRESSING = 8
+#: A sample with so many cells in a stretch has half the weight of a large one.
+HALF_WEIGHT_CELLS = 20
+#: A sample's overall level in a stretch is its median over this many of the best-measured genes.
+N_SCALING_GENES = 200
+#: Added to both sides of a fold change, as a share of their mean, so that it stays finite.
+PSEUDO_LEVEL = 0.005
+CLEAR_PVAL = 0.001
+
+
+def committed_cells(on_path: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which cells have passed the last branch point before each path's end, and before any rival.
+
+    Parameters
+    ----------
+    on_path
+        (cells, open paths): whether the cell is on the path.
+    end
+        (open paths,) codes, equal for paths that converge on one end.
+
+    Returns
+    -------
+    Two (cells, open paths) masks: committed to this path's end, and committed to any end of its
+    tree. Both are false throughout for a path whose cells have no other end to choose.
+    """
+    same_end = end[:, None] == end
+    on_path = on_path.astype(np.float32)
+    same_tree = (tree := connected_components(on_path.T @ on_path)[1])[:, None] == tree
+    own = (on_path @ same_end > 0) & (on_path @ ~same_end == 0) & (same_tree & ~same_end).any(0)
+    return own, own.astype(np.float32) @ same_tree > 0
+
+
+def mean_times(
+    times: np.ndarray, weights: np.ndarray, sample: np.ndarray, n_samples: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(samples, paths) weighted means of (cells, paths) times, and their variances.
+
+    The weights are 0 off the path. A sample with no cell on a path has NaN.
+    """
+    member, times = indicators(sample, n_samples), np.nan_to_num(times)
+    total = member @ weights
+    pooled = (weights * times).sum(axis=0) * reciprocal(total.sum(axis=0))
+    # The spread of all samples' cells, scaled to each sample's own sum of weights.
+    spread = ((weights * (times - pooled)) ** 2).sum(axis=0) * reciprocal(total.sum(axis=0))
+    total = np.where(total > 0, total, np.nan)
+    return member @ (weights * times) / total, spread / total
+
+
+@dataclass(frozen=True)
+class PathSums:
+    """One path's linear expression, summed over cells."""
+
+    #: (samples, steps) numbers of cells.
+    n_cells: np.ndarray
+    #: (samples, stretches, genes).
+    by_sample: np.ndarray
+    #: (groups, steps, genes): the expression, and its square.
+    by_group: np.ndarray
+    squares: np.ndarray
+
+
+def sum_paths(
+    rows: Rows, log_base: float, positions: np.ndarray, sample: np.ndarray, design: Design
+) -> Iterator[PathSums]:
+    """Each path's sums, from one pass over `rows` of log1p expression.
+
+    `positions` is (cells, paths), from 0 at a path's start to 1 at its end, and NaN off it.
+    """
+    n_paths, n_samples, n_genes = positions.shape[1], len(design.group), rows.shape[1]
+    shapes = (n_paths, n_samples, N_STRETCHES), (n_paths, design.n_groups, N_STEPS)
+    require_memory(
+        32 * n_genes * int(np.prod(shapes[0]) + 2 * np.prod(shapes[1])),
+        "The comparison of genes",
+        "Select genes first.",
+    )
+    cell, path = np.nonzero(np.isfinite(positions))
+    step = np.minimum((positions[cell, path] * N_STEPS).astype(int), N_STEPS - 1)
+    places = (
+        (path, sample[cell], step // STEPS_PER_STRETCH),
+        (path, design.group[sample[cell]], step),
+    )
+    members = [
+        sparse.csr_matrix(
+            (np.ones(len(cell), np.float32), (cell, np.ravel_multi_index(place, shape))),
+            (len(sample), np.prod(shape)),
+        )
+        for place, shape in zip(places, shapes, strict=True)
+    ]
+    # Counts that would only be logged on the way in are read as they are.
+    scale = None if rows.log else np.float32(np.log(log_base))
+
+    def sums(block: Block, by_sample: Block, by_group: Block) -> tuple[tuple[()], list[np.ndarray]]:
+        values = entries(block) if scale is None else np.expm1(scale * entries(block).clip(min=0))
+        linear, squared = with_entries(block, values), with_entries(block, values**2)
+        by_sample, by_group = by_sample.T.tocsr(), by_group.T.tocsr()
+        return (), [dense(by_sample @ linear), dense(by_group @ linear), dense(by_group @ squared)]
+
+    totals = replace(rows, log=False).scan(sums, *members)[1]
+    n_cells = np.zeros((n_paths, n_samples, N_STEPS))
+    np.add.at(n_cells, (path, sample[cell], step), 1)
+    arrays = [
+        total.reshape(*shape, n_genes)
+        for total, shape in zip(totals, (*shapes, shapes[1]), strict=True)
+    ]
+    return map(PathSums, n_cells, *arrays)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The samples' expression in one stretch, relative to that of all cells at the same steps."""
+
+    #: (samples,) and (genes,): which have cells enough. The other arrays are of those alone.
+    samples: np.ndarray
+    genes: np.ndarray
+    #: (samples, genes), with the variances from the sampling of cells.
+    values: np.ndarray
+    noise: np.ndarray
+    #: (samples,).
+    weights: np.ndarray
+    #: (genes,) mean linear expression.
+    mean: np.ndarray
+
+
+def relative_levels(sums: PathSums, design: Design) -> Iterator[Levels]:
+    """The levels in each stretch, and then over the whole path.
+
+    They are means of linear expression, which unlike means of logs do not change with depth.
+    """
+    by_group = indicators(design.group, design.n_groups) @ sums.n_cells
+    per_cell = reciprocal(by_group.sum(axis=0))[:, None]
+    curve = sums.by_group.sum(axis=0) * per_cell
+    errors = (sums.squares - 2 * curve * sums.by_group + by_group[..., None] * curve**2).clip(min=0)
+    pooled, own = errors.sum(axis=0) * per_cell, errors * reciprocal(by_group)[..., None]
+    for start, end in np.rint(np.c_[STARTS, ENDS] * N_STRETCHES).astype(int):
+        steps = slice(start * STEPS_PER_STRETCH, end * STEPS_PER_STRETCH)
+        n_cells, observed = sums.n_cells[:, steps], sums.by_sample[:, start:end].sum(axis=1)
+        total = observed.sum(axis=0)
+        expressing = total**2 * reciprocal(sums.squares[:, steps].sum(axis=(0, 1)))
+        genes, expected = expressing >= MIN_EXPRESSING, n_cells @ curve[steps]
+
+        # When one abundant gene rises, normalising by the total lowers all the others.
+        best = np.argsort(-expressing, kind="stable")[
+            : np.clip(genes.sum() // 2, 1, N_SCALING_GENES)
+        ]
+        size = np.median(observed[:, best] * reciprocal(expected[:, best]), axis=1)
+        samples = (n_cells.sum(axis=1) >= MIN_CELLS) & (size > 0)
+        # A shallow group is noisier than the rest, and a silent one has no variance of its own.
+        noise = n_cells @ pooled[steps]
+        for group in range(design.n_groups):
+            its = design.group == group
+            noise[its] = np.maximum(noise[its], n_cells[its] @ own[group, steps])
+
+        kept, n = np.ix_(samples, genes), n_cells.sum(axis=1)[samples]
+        mean = total[genes] / max(n_cells.sum(), 1)
+        unit = np.outer(n, mean)
+        values = 1 + (observed[kept] / size[samples, None] - expected[kept]) / unit
+        yield Levels(
+            samples, genes, values, noise[kept] / unit**2, n / (n + HALF_WEIGHT_CELLS), mean
+        )
+
+
+def compare_genes(sums: PathSums, design: Design) -> Iterator[dict[str, np.ndarray]]:
+    """For each group but the reference, (genes,) columns on the stretch where a gene differs most.
+
+    They are `stretch` (a position in `STARTS`), `mean`, `log2_fold_change` with its interval from
+    `lower` to `upper`, and `pval`, which is Simes's combination of all stretches' p-values; and
+    (genes, samples) `levels`. A gene with too few cells in every stretch has NaN.
+    """
+    stretches = list(relative_levels(sums, design))
+    tests = [
+        compare_samples(
+            own.values, own.noise, design.only(own.samples), weights=own.weights, shrink=True
+        )
+        for own in stretches
+    ]
+    n_genes = sums.by_group.shape[2]
+    pvals = np.full((design.n_groups, len(stretches), n_genes), np.nan)
+    for index, (own, test) in enumerate(zip(stretches, tests, strict=True)):
+        pvals[:, index, own.genes] = test.pval
+
+    for group in design.others:
+        n_tests = np.isfinite(pvals[group]).sum(axis=0)
+        ranks = np.arange(1, len(stretches) + 1)[:, None]
+        combined = np.fmin.reduce(np.sort(pvals[group], axis=0) * n_tests / ranks, axis=0)
+        # The whole path says least about where, so it yields to a stretch that is clear by itself.
+        rivals = np.nan_to_num(pvals[group], nan=2)
+        rivals[-1, rivals[:-1].min(axis=0) < CLEAR_PVAL] = 2
+        chosen = np.where(n_tests > 0, rivals.argmin(axis=0), N_STRETCHES)
+        mean, change, lower, upper = np.full((4, n_genes), np.nan)
+        levels = np.full((n_genes, len(design.group)), np.nan, dtype=np.float32)
+        for index, (own, test) in enumerate(zip(stretches, tests, strict=True)):
+            genes, features = own.genes & (chosen == index), chosen[own.genes] == index
+            values, effect = own.values[:, features], test.effect[group, features]
+            base = design.only(own.samples).means(values, own.weights)[design.reference]
+            # Bonferroni's level, as the stretch was picked for its difference.
+            margin = test.margin(group, features, 1 - (1 - LEVEL) / len(stretches))
+            change[genes], lower[genes], upper[genes] = (
+                _log2_fold_change(base + effect / 2, effect + side * margin) for side in (0, -1, 1)
+            )
+            mean[genes], levels[np.ix_(genes, own.samples)] = own.mean[features], values.T
+        yield {
+            "stretch": chosen,
+            "mean": mean,
+            "log2_fold_change": change,
+            "lower": lower,
+            "upper": upper,
+            "pval": combined,
+            "levels": levels,
+        }
+
+
+def _log2_fold_change(middle: np.ndarray, difference: np.ndarray) -> np.ndarray:
+    """Of two levels that lie this far apart, to either side of a middle."""
+    half = np.clip(difference / (2 * np.maximum(middle, PSEUDO_LEVEL)), -1, 1)
+    return np.log2((1 + half + PSEUDO_LEVEL) / (1 - half + PSEUDO_LEVEL))
