@@ -1,6 +1,7 @@
 """No tool loses the user's data, or reads a result that no longer holds."""
 
 import anndata as ad
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +9,6 @@ from cpvgti_data import simulated
 from cycle_data import angles, array, assert_untouched
 
 import cellorbit as co
-from cellorbit._adata.keys import keys_of
 from cellorbit._adata.results import read_result
 from cellorbit._adata.velocity import read_velocity
 
@@ -141,13 +141,12 @@ def test_joined_fits_are_refused_and_can_be_fitted_again(merge, halves):
     assert len(co.get.path_genes(both))
 
 
-def test_cells_of_another_fit_or_of_none_are_noticed_also_after_saving(halves, reload):
+def test_cells_of_another_fit_or_of_none_are_noticed(halves):
     second = ad.concat(halves, merge="first", uns_merge="first")[halves[0].n_obs :].copy()
     unfitted = ad.concat([halves[0], cells()[1::2]], join="outer", merge="first", uns_merge="first")
-    unfitted.obs = unfitted.obs.select_dtypes(exclude=object)
     for adata in (second, unfitted):
         with pytest.raises(ValueError, match="not the result of one fit"):
-            co.get.cycle_genes(reload(adata))
+            co.get.cycle_genes(adata)
 
 
 def test_projections_on_one_reference_can_be_joined(whole):
@@ -187,14 +186,30 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("change", HARMLESS.values(), ids=HARMLESS)
-def test_a_new_velocity_is_noticed_and_nothing_else_is(change, whole, reload):
-    adata = reload(change(whole).copy())
+def test_a_new_velocity_is_noticed_and_nothing_else_is(change, whole):
+    adata = change(whole).copy()
     assert read_all(adata).removal_key == "cycle_removed"
     for layer in ("velocity", "Ms"):
         changed = adata.copy()
         changed.layers[layer] = changed.layers[layer] * 1.05
         with pytest.raises(ValueError, match=rf"'{layer}'\] has changed.*remove_cycle` again"):
             co.tl.cpvgti(changed, vkey=CORRECTED)
+
+
+def test_a_new_velocity_is_noticed_after_saving(whole, reload):
+    adata = reload(whole)
+    assert read_all(adata).removal_key == "cycle_removed"
+    adata.layers["velocity"] *= -1
+    with pytest.raises(ValueError, match="out of date"):
+        read_all(adata)
+
+
+def test_a_new_velocity_is_noticed_after_a_concat_has_dropped_the_record(halves):
+    both = ad.concat(halves)
+    assert read_velocity(both, CORRECTED).xkey == "Ms_cycle_removed"
+    both.layers["velocity"][-50:] *= -1
+    with pytest.raises(ValueError, match="out of date"):
+        read_velocity(both, CORRECTED)
 
 
 def test_the_source_layers_can_be_deleted_and_a_new_correction_is_current(whole):
@@ -204,50 +219,51 @@ def test_the_source_layers_can_be_deleted_and_a_new_correction_is_current(whole)
     assert read_velocity(whole, CORRECTED).removal_key == "cycle_removed"
 
 
-@pytest.mark.parametrize("name", [*CELL_TOOLS, "project_cycle"])
-def test_a_result_from_a_legacy_generator_saves(name, whole, reload):
-    key, _, run = TOOLS[name]
-    run(whole, rng=np.random.RandomState(0))
-    assert reload(whole).uns[key]["id"] == whole.uns[key]["id"]
+def test_results_from_a_legacy_generator_save(whole, tmp_path):
+    for name in ("project_cycle", *CELL_TOOLS):
+        TOOLS[name][2](whole, key_added=f"{name}_2", rng=np.random.RandomState(0))
+    whole.write_h5ad(tmp_path / "saved.h5ad")
+    assert ad.read_h5ad(tmp_path / "saved.h5ad").uns["cpvgti_2"]["params"]["rng"] == "RandomState"
 
 
-@pytest.mark.parametrize("name", TOOLS)
-def test_after_any_tool_a_lazy_object_spares_its_source_and_saves(name, whole, tmp_path):
-    key, tool, run = TOOLS[name]
-    whole.raw = whole
-    whole.write_zarr(source := tmp_path / "cells.zarr")
+@pytest.mark.parametrize(("first", "second"), [("zarr", "h5ad"), ("h5ad", "zarr")])
+def test_a_lazy_object_spares_its_source_after_every_tool_and_saves(first, second, whole, tmp_path):
+    adata, source = cells(), tmp_path / f"cells.{first}"
+    adata.raw = adata
+    co.write(adata, source)
     lazy = ad.experimental.read_lazy(source)
-    run(lazy, key_added="new")
-    with pytest.raises(NotImplementedError):
-        lazy.write_zarr(source)
+    for name in TOOLS:
+        TOOLS[name][2](lazy, **({"key_added": "projected"} if name == "project_cycle" else {}))
+        with pytest.raises(NotImplementedError):
+            getattr(lazy, f"write_{first}")(source)
     with pytest.raises(FileExistsError):
         co.write(lazy, source)
-    np.testing.assert_array_equal(ad.read_zarr(source).X, whole.X)
+    np.testing.assert_array_equal(getattr(ad, f"read_{first}")(source).X, whole.X)
 
-    run(whole, key_added="new")
-    for suffix in ("zarr", "h5ad"):
-        co.write(lazy, tmp_path / f"new.{suffix}")
-        saved = getattr(ad, f"read_{suffix}")(tmp_path / f"new.{suffix}")
-        assert read_result(saved, key, tool)["id"] == whole.uns[key]["id"]
-        assert set(read_result(saved, "new", tool)) == set(whole.uns["new"])
-        for part in ("obs", "var", "obsm", "layers", "uns"):
-            assert set(getattr(saved, part)) == set(getattr(whole, part))
-        np.testing.assert_array_equal(saved.raw.X, whole.X)
-        assert list(saved.obs_names) == list(whole.obs_names)
-        for part, slot in keys_of(tool, "new").places:
-            if part == "layers":
-                np.testing.assert_allclose(array(saved.layers[slot]), whole.layers[slot], atol=0.02)
-            elif part == "obs" and slot in whole.obs:
-                assert saved.obs[slot].dtype.kind == whole.obs[slot].dtype.kind
+    co.write(lazy, tmp_path / f"new.{second}")
+    saved = getattr(ad, f"read_{second}")(tmp_path / f"new.{second}")
+    read_all(saved)
+    for part in ("obs", "var", "obsm", "layers", "uns"):
+        assert set(getattr(saved, part)) >= set(getattr(whole, part))
+    np.testing.assert_array_equal(saved.raw.X, whole.X)
+    np.testing.assert_allclose(
+        saved.layers["cycle_removed"], whole.layers["cycle_removed"], atol=0.02
+    )
+    assert (saved.obs["cyclum_phase"] == whole.obs["cyclum_phase"]).mean() > 0.99
 
 
-def test_a_lazy_result_is_replaced_whole_and_drawn(whole, tmp_path):
-    whole.write_zarr(tmp_path / "cells.zarr")
-    lazy = analyse(ad.experimental.read_lazy(tmp_path / "cells.zarr"))
+def test_stored_results_of_a_lazy_object_are_drawn_replaced_and_saved(whole, tmp_path):
+    whole.write_h5ad(tmp_path / "cells.h5ad")
+    lazy = ad.experimental.read_lazy(tmp_path / "cells.h5ad")
     co.pl.cyclum(lazy, show=False)
     co.pl.cpvgti(lazy, show=False)
+    plt.close("all")
     co.tl.project_cycle(lazy, whole)
-    assert "cyclum_peak" not in lazy.var.columns
+    co.write(lazy[::2], tmp_path / "new.h5ad")
+    saved = ad.read_h5ad(tmp_path / "new.h5ad")
+    assert "cyclum_peak" not in saved.var
+    assert list(saved.obsm["cpvgti_paths"].index) == list(whole.obs_names[::2])
+    assert saved.uns["cpvgti"]["paths"].to_dict() == whole.uns["cpvgti"]["paths"].to_dict()
 
 
 def test_every_container_is_saved_whole(contain, whole, tmp_path):

@@ -24,31 +24,42 @@ TOLERANCE = 2e-3
 
 
 def take_checksum(adata: AnnData, layers: Sequence[str], genes: np.ndarray) -> np.ndarray:
-    """Cells x (1 + layers): the code of one of the `genes` (a mask), then the values in it."""
-    codes = _gene_codes(adata)
+    """Cells x (1 + 2 layers): the code of one of the `genes`, then each layer's code and value.
+
+    `genes` is a mask. All is kept with the cells, so that it also outlasts a `concat`.
+    """
     positions = np.resize(np.flatnonzero(genes), adata.n_obs)
-    columns = [_values(adata, layer, positions) for layer in layers]
-    return np.column_stack([codes[positions], *columns]).astype(np.float32)
+    columns = [_gene_codes(adata)[positions]]
+    for layer in layers:
+        columns += [np.full(adata.n_obs, _code(layer)), _values(adata, layer, positions)]
+    return np.column_stack(columns).astype(np.float32)
 
 
-def changed_layer(adata: AnnData, layers: Sequence[str], checksum: np.ndarray) -> str | None:
-    """The first of the layers that is still there and differs from its checksum."""
+def changed_layer(adata: AnnData, checksum: np.ndarray) -> str | None:
+    """The first layer that is still there and differs from its checksum."""
     codes = _gene_codes(adata)
     named = np.flatnonzero(codes >= 0)
-    # Genes that are gone get the last position, and are not compared.
-    matches = pd.Index(codes[named]).get_indexer(checksum[:, 0].astype(int))
-    positions, compared = np.append(named, 0)[matches], matches >= 0
-    for layer, before in zip(layers, checksum[:, 1:].T, strict=True):
-        if layer in adata.layers:
-            same = np.isclose(_values(adata, layer, positions), before, rtol=TOLERANCE, atol=1e-7)
-            if not same[compared].all():
-                return layer
+    matches = pd.Index(codes[named], dtype=float).get_indexer(checksum[:, 0])
+    # A cell whose gene is gone reads the first gene, and is not compared.
+    positions = np.append(named, 0)[matches]
+    layers = {_code(name): name for name in adata.layers if name is not None}
+    for layer_codes, before in zip(checksum[:, 1::2].T, checksum[:, 2::2].T, strict=True):
+        for code in layers.keys() & set(np.unique(layer_codes).tolist()):
+            now = _values(adata, layers[code], positions)
+            same = np.isclose(now, before, rtol=TOLERANCE, atol=1e-7)
+            if not same[(matches >= 0) & (layer_codes == code)].all():
+                return layers[code]
     return None
 
 
+def _code(name: str) -> int:
+    """A number for a name, exact in single precision."""
+    return crc32(str(name).encode()) % 2**24
+
+
 def _gene_codes(adata: AnnData) -> np.ndarray:
-    """A number for each gene's name, exact in single precision; -1 where genes share one."""
-    codes = pd.Index([crc32(str(name).encode()) % 2**24 for name in adata.var_names])
+    """Each gene's code; -1 where genes share one."""
+    codes = pd.Index([_code(name) for name in adata.var_names])
     return np.where(codes.duplicated(keep=False), -1, codes)
 
 

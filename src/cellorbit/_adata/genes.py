@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 #: A text column of `var` can name the genes if at least this share of its values are distinct.
 DISTINCT = 0.5
-#: Cell Ranger pads the genomes' names to one length with underscores: "GRCh38_" and "mm10___".
-GENOME = re.compile(r"^(?:(?:GRC[A-Z]|HG|MM)\d+[A-Z\d.-]*_+|[^_]\S*?___*)(?=[^_])")
+#: A genome's name before a gene's. Cell Ranger pads them to one length: "GRCh38_", "mm10___".
+GENOME = re.compile(
+    r"^(?:(?:GRC[A-Z]|HG|MM|RN|RNOR_?|MRATBN|DANRER|DM|CE)\d[A-Z\d.-]*|HUMAN|MOUSE|RAT)_+(?=[^_])"
+)
 #: Two genomes are both in the sample if each has this share of the genes that they have in common.
 GENOME_SHARE = 0.05
 

@@ -44,7 +44,7 @@ def store(
     layers: Mapping[str, Any] | None = None,
     layer_params: Mapping[str, Any] | None = None,
     sources: Mapping[str, str] | None = None,
-    fit_id: str | None = None,
+    fit_id: Any = None,
     copy: bool = False,
 ) -> AnnData | None:
     """Replace a tool's result whole; if anything interrupts, leave the object as it was.

@@ -85,7 +85,8 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
             f"name the layer with `vkey`. {suggestion(vkey, adata.layers)}"
         )
     removal_key = _removal_behind(adata, vkey, "velocity_")
-    removal = None if removal_key is None else _current_removal(adata, removal_key)
+    removal = None if removal_key is None else read_result(adata, removal_key, "remove_cycle")
+    _refuse_outdated(adata, vkey)
     xkey = xkey or _default_state(adata, vkey)
     state, stored = read_gene_matrix(adata, xkey), read_gene_matrix(adata, vkey)
     if _removal_behind(adata, xkey, "Ms_") != removal_key:
@@ -194,23 +195,26 @@ def _removal_behind(adata: AnnData, layer: str, prefix: str) -> str | None:
     return key if "id" not in record or ("layers", layer) in written_places(record) else None
 
 
-def _current_removal(adata: AnnData, key: str) -> dict[str, Any]:
-    """The record of a removal, unless the velocity that it corrected has since been replaced."""
-    record, keys = read_result(adata, key, "remove_cycle"), RemovalKeys(key)
-    if keys.checksum in adata.obsm:
-        layers = (record["params"]["vkey"], record["params"]["xkey"])
-        changed = changed_layer(adata, layers, np.asarray(adata.obsm[keys.checksum]))
+def _refuse_outdated(adata: AnnData, vkey: str) -> None:
+    """Refuse a corrected velocity if what it was corrected from has since been replaced."""
+    keys = _removal_keys(vkey)
+    if vkey == keys.velocity and keys.checksum in adata.obsm:
+        changed = changed_layer(adata, np.asarray(adata.obsm[keys.checksum]))
         if changed is not None:
             raise ValueError(
                 f"adata.layers[{changed!r}] has changed since the cycle was removed from it, so "
-                f"{keys.velocity!r} is out of date. Run `co.tl.remove_cycle` again."
+                f"{vkey!r} is out of date. Run `co.tl.remove_cycle` again."
             )
-    return record
+
+
+def _removal_keys(vkey: str) -> RemovalKeys:
+    """The slots of the removal that would have written this velocity."""
+    return RemovalKeys(vkey.removeprefix("velocity_") or vkey)
 
 
 def _default_state(adata: AnnData, vkey: str) -> str:
     # A corrected pair still belongs together after `concat` has dropped `uns`.
-    keys = RemovalKeys(vkey.removeprefix("velocity_") or vkey)
+    keys = _removal_keys(vkey)
     own, corrected = keys.state, keys.before in adata.obsm
     states = (own,) if corrected else DYNAMO_STATES.get(vkey, STATES)
     for name in (own, *states):
