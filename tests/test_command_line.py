@@ -154,6 +154,7 @@ FORMATS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_is_analysed_and_saved_whole(name, tmp_path):
     source = counts()

@@ -16,7 +16,7 @@ CORRECTED = "velocity_cycle_removed"
 #: Each tool with the default key of its result and the name in its record, in working order.
 TOOLS = {
     "cyclum": ("cyclum", "cyclum", co.tl.cyclum),
-    "project_cycle": ("cyclum", "cyclum", lambda a, **k: co.tl.project_cycle(a, a.copy(), **k)),
+    "project_cycle": ("cyclum", "cyclum", lambda a, **k: co.tl.project_cycle(a, a[:1], **k)),
     "remove_cycle": ("cycle_removed", "remove_cycle", co.tl.remove_cycle),
     "cpvgti": ("cpvgti", "cpvgti", lambda a, **k: co.tl.cpvgti(a, vkey=CORRECTED, **k)),
     "rank_path_genes": ("rank_path_genes", "rank_path_genes", co.tl.rank_path_genes),
@@ -231,7 +231,7 @@ def test_a_lazy_object_spares_its_source_after_every_tool_and_saves(first, secon
     adata, source = cells(), tmp_path / f"cells.{first}"
     adata.raw = adata
     co.write(adata, source)
-    lazy = ad.experimental.read_lazy(source)
+    lazy = ad.experimental.read_lazy(source, load_annotation_index=first == "h5ad")
     for name in TOOLS:
         TOOLS[name][2](lazy, **({"key_added": "projected"} if name == "project_cycle" else {}))
         with pytest.raises(NotImplementedError):

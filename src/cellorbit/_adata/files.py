@@ -77,26 +77,28 @@ def _writable(adata: AnnData) -> AnnData:
     """A new object over the same matrices, with its tables in memory."""
     import anndata as ad
 
-    raw = adata.raw
+    raw, obs, var = adata.raw, _table(adata.obs), _table(adata.var)
     return ad.AnnData(
         stored_x(adata),
-        obs=_table(adata.obs),
-        var=_table(adata.var),
+        obs=obs,
+        var=var,
         uns=loaded(adata.uns),
+        obsm=_slots(adata.obsm, obs.index),
+        varm=_slots(adata.varm, var.index),
+        obsp=_slots(adata.obsp),
+        varp=_slots(adata.varp),
+        layers=_slots(adata.layers),
         raw=None if raw is None else {"X": raw.X, "var": _table(raw.var), "varm": _slots(raw.varm)},
-        **{
-            part: _slots(getattr(adata, part))
-            for part in ("obsm", "varm", "obsp", "varp", "layers")
-        },
     )
 
 
-def _slots(container: Mapping[str | None, Any]) -> dict[str, Any]:
-    return {
-        name: _table(value) if hasattr(value, "columns") else value
-        for name, value in container.items()
-        if name is not None
-    }
+def _slots(container: Mapping[str | None, Any], index: pd.Index | None = None) -> dict[str, Any]:
+    """Matrices as they are; tables under the real names, which a lazy object may not have read."""
+    slots = {name: value for name, value in container.items() if name is not None}
+    for name, value in slots.items():
+        if hasattr(value, "columns"):
+            slots[name] = _table(value) if index is None else _table(value).set_axis(index)
+    return slots
 
 
 def _table(table: Any) -> pd.DataFrame:

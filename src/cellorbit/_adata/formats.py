@@ -26,7 +26,8 @@ def read_file(path: Path) -> ad.AnnData:
 def _read_10x(path: Path) -> ad.AnnData:
     import scanpy as sc
 
-    return sc.read_10x_h5(path, gex_only=False)
+    # The readers moved to `scanpy.io` in 1.13.
+    return getattr(sc, "io", sc).read_10x_h5(path, gex_only=False)
 
 
 def _read_loom(path: Path) -> ad.AnnData:

@@ -38,8 +38,9 @@ def _are_numbers(names: Any) -> np.ndarray:
 
 def gene_names(adata: AnnData) -> list[np.ndarray]:
     """Every way that the object names its genes: `var_names`, then columns of IDs or symbols."""
-    names = [np.asarray(adata.var_names, dtype=object)]
-    for label, column in frame(adata.var).items():
+    var = frame(adata.var)
+    names = [np.asarray(var.index, dtype=object)]
+    for label, column in var.items():
         is_text = pd.api.types.infer_dtype(column, skipna=True) in {"string", "categorical"}
         if is_text and column.nunique() > DISTINCT * adata.n_vars:
             values = column.astype(object).where(column.notna(), "").to_numpy()

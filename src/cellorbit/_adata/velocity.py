@@ -35,9 +35,11 @@ DYNAMO_STATES = {
 MOMENTS = ("Ms", "Mu", "M_s", "M_t", "M_u", "M_n")
 #: A gene has no velocity if that is NaN in more than this share of the cells that have one.
 MOST_MISSING = 0.01
-#: A state is unsmoothed if, in so many cells and the genes that hold this share of their total,
-#: more than this share of a cell's values repeat another. Counts repeat, and means hardly ever.
-REPEAT_CELLS, REPEAT_TOTAL, REPEAT_SHARE = 200, 0.9, 0.25
+#: Counts are told from means in so many cells, and the genes that hold this share of the total.
+SAMPLE_CELLS, SAMPLE_TOTAL = 200, 0.9
+#: A gap between two values is a whole number of steps if it is this near one, and no more than so
+#: many. Longer gaps would be whole multiples of the rounding error.
+STEP_TOLERANCE, MOST_STEPS = 0.02, 20
 #: scvelo's default mode fails on current NumPy.
 ESTIMATE = "`scv.tl.velocity(adata, mode='deterministic')`"
 
@@ -116,7 +118,7 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
     if removal is not None:
         smoothed = removal["params"].get("smoothed", True)
     else:
-        smoothed = not raw and (xkey in MOMENTS or not _repeats_values(state, survey))
+        smoothed = not raw and (xkey in MOMENTS or not _is_scaled_counts(state, survey))
     return Velocity(
         state=state,
         velocity=stored.finite() if n_missing_anywhere else stored,
@@ -142,16 +144,18 @@ def _count_velocities(block: Block) -> tuple[list[np.ndarray], list[Any]]:
     return [cells], [weights @ moving, weights @ missing, np.count_nonzero(~known)]
 
 
-def _repeats_values(state: Rows, survey: Survey) -> bool:
-    """Whether cells have the same value in many well-expressed genes, as scaled counts do."""
-    cells = spread_out(np.flatnonzero(survey.detected), REPEAT_CELLS, survey.cell_totals)
+def _is_scaled_counts(state: Rows, survey: Survey) -> bool:
+    """Whether most of a cell's values, in order, are whole numbers of one step apart."""
+    cells = spread_out(np.flatnonzero(survey.detected), SAMPLE_CELLS, survey.cell_totals)
     if not len(cells):
         return False
     order = np.argsort(-survey.gene_totals, kind="stable")
     totals = survey.gene_totals[order].cumsum()
-    genes = np.sort(order[: np.searchsorted(totals, REPEAT_TOTAL * totals[-1]) + 1])
-    values = np.sort(dense(state.select(genes).take(cells)), axis=1)
-    return bool((np.diff(values, axis=1) == 0).sum() > REPEAT_SHARE * values.size)
+    genes = np.sort(order[: np.searchsorted(totals, SAMPLE_TOTAL * totals[-1]) + 1])
+    gaps = np.diff(np.sort(dense(state.select(genes).take(cells)), axis=1), axis=1)
+    steps = gaps / gaps.min(axis=1, keepdims=True, where=gaps > 0, initial=np.inf)
+    whole = (np.abs(steps - np.rint(steps)) < STEP_TOLERANCE) & (steps <= MOST_STEPS)
+    return bool(2 * whole.sum() > whole.size)
 
 
 def borrow_velocity(state: Block, velocity: Block, has_velocity: np.ndarray) -> Block:
