@@ -7,7 +7,6 @@ data, `influence.T @ sketch`, so that expression, state and velocity all get the
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from ..blocks import Block, Rows, spread_out
 from ..circular import harmonics
 from ..lowrank import column_moments, largest, noise_edge, principal_axes, reciprocal
 from ..regression import f_test, orthonormal, q_values, residual
-from .resting import marker_level
 
 MIN_CELLS = 12
 MAX_HARMONICS = 4
@@ -183,7 +181,7 @@ def _activity(rows: Rows, dividing: Block, resting: Block, share: np.ndarray) ->
     """All cells' mean of the most rhythmic genes among those that are lower at rest."""
     share = share * (column_moments(dividing)[0] > column_moments(resting)[0])
     genes = largest(share, int(np.clip((share > 0).sum(), 1, N_ACTIVE)))
-    return rows.select(genes).stack(partial(marker_level, floor=0.0))
+    return rows.select(genes) @ np.full(len(genes), 1 / len(genes), dtype=np.float32)
 
 
 def _identity(rows: Rows, block: Block, steady: np.ndarray, rng: np.random.Generator) -> np.ndarray:
