@@ -122,7 +122,8 @@ def add_paths(adata, times, labels=("L/$", "R", "Loop")):
     ids = ["path_0", "path_1", "path_2"]
     table = pd.DataFrame({"label": labels, "loop": [False, False, True]}, index=ids)
     obsm = {"cpvgti_paths": pd.DataFrame(times, index=adata.obs_names, columns=ids)}
-    store(adata, "cpvgti", "cpvgti", {"params": {}, "paths": table}, obsm=obsm)
+    obs = {"cpvgti_pseudotime": np.fmax.reduce(times, axis=1)}
+    store(adata, "cpvgti", "cpvgti", {"params": {}, "paths": table}, obs=obs, obsm=obsm)
 
 
 def test_each_path_is_led_by_its_own_marker_and_only_that_is_specific(forked):

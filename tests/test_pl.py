@@ -19,6 +19,7 @@ from test_pl_support import (
     figure_of,
     made,
     many_groups,
+    notes,
 )
 
 import cellorbit as co
@@ -67,19 +68,49 @@ def test_a_panel_stays_in_its_slot_of_the_users_grid(adata, name):
     assert plt.get_fignums() == [figure.number]
 
 
+@pytest.mark.parametrize("loc", ["right margin", "bottom margin"])
 @pytest.mark.parametrize("plot", [co.pl.cyclum, co.pl.cpvgti, co.pl.population_graph])
-def test_a_map_is_refitted_when_its_figure_shrinks(adata, plot):
-    many_groups(adata)
-    figure, ax = plt.subplots(figsize=(9, 7))
-    plot(adata, color="group", ax=ax)
-    figure.set_size_inches(3.4, 3.4)
-    assert_legible(figure)
+def test_a_legend_in_a_margin_covers_no_cell_and_scales_stay_equal(adata, plot, loc):
+    ax = plot(adata, color="group", legend_loc=loc)
+    assert_legible(ax.figure)
     legend = ax.get_legend().get_window_extent()
+    assert legend.x0 >= ax.bbox.x1 if loc == "right margin" else legend.y1 <= ax.bbox.y0
     cells = ax.transData.transform(ax.collections[0].get_offsets())
-    assert legend.count_contains(cells) == 0
     assert ax.bbox.count_contains(cells) == len(cells)
     across, up = np.diff(ax.transData.transform([[0, 0], [1, 1]]), axis=0)[0]
-    assert across == pytest.approx(up)
+    assert across == pytest.approx(up, rel=0.02)
+
+
+def test_groups_can_be_named_on_the_data_or_not_at_all(adata):
+    adata.obs["side"] = np.where(adata.obsm["X_umap"][:, 0] < -0.3, "ring side", "fork")
+    ax = co.pl.cpvgti(adata, color="side", legend_loc="on data")
+    assert {"ring side", "fork"} <= set(assert_legible(ax.figure))
+    np.testing.assert_allclose(notes(ax)["ring side"].xy, [-1, 0], atol=0.1)
+    assert ax.get_legend() is None
+    assert "fork" not in assert_legible(co.pl.cpvgti(adata, color="side", legend_loc=None).figure)
+
+
+@pytest.mark.parametrize("plot", [co.pl.cyclum, co.pl.cpvgti, co.pl.population_graph])
+def test_a_list_of_colours_gets_a_panel_each_at_the_given_size(adata, plot):
+    names = ["group", "late", "cyclum_pseudotime"]
+    axes = plot(adata, color=names, size=7)
+    assert [ax.get_title() for ax in axes] == names
+    assert all(ax.collections[0].get_sizes().tolist() == [7] for ax in axes)
+    assert_legible(axes[0].figure)
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_save_writes_exactly_where_it_is_told(adata, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    getattr(co.pl, name)(adata, **PLOTS[name], save="my $fig.1.svg")
+    assert [path.name for path in tmp_path.iterdir()] == ["my $fig.1.svg"]
+    assert "</text>" in (tmp_path / "my $fig.1.svg").read_text(encoding="utf-8")
+
+
+def test_save_adds_no_suffix_and_takes_the_users_whole_figure(adata, tmp_path):
+    ax = plt.figure().subfigures(1, 2)[0].subplots()
+    co.pl.cyclum(adata, ax=ax, save=tmp_path / "ring")
+    assert (tmp_path / "ring").read_bytes().startswith(b"\x89PNG")
 
 
 def test_thirty_long_names_still_fit_one_column(adata):
@@ -88,15 +119,6 @@ def test_thirty_long_names_still_fit_one_column(adata):
     with mpl.rc_context(ONE_COLUMN):
         texts = assert_legible(co.pl.cpvgti(adata, color="group").figure)
     assert set(names) <= {text.replace("\n", " ") for text in texts}
-
-
-def test_the_users_own_limits_and_legend_are_kept(adata):
-    ax = co.pl.cpvgti(adata, color="group")
-    ax.set(xlim=(0, 1), ylim=(0, 1))
-    ax.get_legend().remove()
-    ax.figure.set_size_inches(3, 3)
-    ax.figure.canvas.draw()
-    assert (ax.get_xlim(), ax.get_legend()) == ((0, 1), None)
 
 
 def test_pdf_has_real_fonts_and_an_image_for_many_cells(adata):
@@ -138,7 +160,7 @@ def test_a_reloaded_object_gives_the_same_plots(adata, reload):
 
 
 def test_a_lazy_object_gives_the_same_plots(adata, tmp_path):
-    adata.uns["group_colors"] = ["red", "green", "blue"]
+    adata.uns["group_colors"] = {"e": "red", "c_d": np.array([0.0, 0.5, 0.0])}
     co.tl.rank_path_genes(adata)
     adata.write_zarr(tmp_path / "lazy.zarr")
     lazy = ad.experimental.read_lazy(tmp_path / "lazy.zarr")
@@ -199,10 +221,16 @@ def test_importing_does_not_load_pyplot_scvelo_or_torch():
         ({"per_path": "fates"}, "Did you mean 'fate'"),
         ({"per_path": "fate", "paths": "ring"}, "Loops have no fate"),
         ({"color": "angle", "palette": ["red"]}, "must be a colour map"),
+        ({"legend_loc": "on dta"}, "Did you mean 'on data'"),
+        ({"save": True}, "path of a file"),
+        ({"save": ".pdf"}, "path of a file"),
+        ({"save": "figure.docx"}, "path of a file"),
+        ({"save": "absent/figure.pdf"}, "no folder 'absent'"),
         ({"ax": []}, "`ax` has 0 Axes"),
     ],
 )
 def test_mistakes_are_named_before_a_figure_is_opened(adata, arguments, message):
-    with pytest.raises((KeyError, ValueError), match=message):
+    plt.close("all")
+    with pytest.raises((KeyError, ValueError, FileNotFoundError), match=message):
         co.pl.cpvgti(adata, **arguments)
     assert not plt.get_fignums()

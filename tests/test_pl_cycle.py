@@ -78,7 +78,9 @@ def test_phases_are_stretches_of_one_density_however_many_cells_rest(adata):
 
 @pytest.mark.parametrize("plot", [co.pl.cpvgti, co.pl.population_graph])
 def test_an_angle_has_its_wheel_in_other_plots_too(adata, plot):
-    assert {"S", "resting"} <= set(assert_legible(plot(adata, color="cyclum_pseudotime").figure))
+    assert {"S", "grey: resting"} <= set(
+        assert_legible(plot(adata, color="cyclum_pseudotime").figure)
+    )
 
 
 def test_on_an_embedding_the_wheel_is_the_key_to_the_cells_colours(adata):
@@ -87,12 +89,14 @@ def test_on_an_embedding_the_wheel_is_the_key_to_the_cells_colours(adata):
     np.testing.assert_allclose(by_x(points(ax, "_other cells")), by_x(xy[resting]))
     colors = labelled(ax, "_cells")[0].get_facecolors()[np.argsort(points(ax, "_cells")[:, 0])]
     angles = adata.obs["angle"].to_numpy()[~resting][np.argsort(xy[~resting, 0])]
-    (wheel,) = ax.child_axes[0].collections
+    wheel = ax.child_axes[0].collections[0]
     np.testing.assert_allclose(colors, wheel.to_rgba(angles))
     np.testing.assert_allclose(wheel.to_rgba(0), wheel.to_rgba(TAU))
-    starts = clock(wheel.get_coordinates()[1, 1:-1].data)
+    ax.figure.canvas.draw()
+    to_page = ax.child_axes[0].transData.transform
+    starts = clock(to_page(wheel.get_coordinates()[1, 1:-1].data) - to_page([0, 0]))
     np.testing.assert_allclose(starts, wheel.get_array().ravel()[1:], atol=0.03)
-    assert set(assert_legible(ax.figure)) == {"G1", "S", "G2M", "resting", "UMAP"}
+    assert set(assert_legible(ax.figure)) == {"G1", "S", "G2M", "grey: resting", "UMAP"}
 
 
 def test_stored_colours_follow_their_groups_and_a_palette_wins(adata):
@@ -104,6 +108,32 @@ def test_stored_colours_follow_their_groups_and_a_palette_wins(adata):
     adata.obs.loc[adata.obs["group"] == "c_d", "group"] = np.nan
     assert legend() == to_rgba_array(["red", "blue"]).tolist()
     assert legend(palette={"e": "black"}) == to_rgba_array(["red", "black"]).tolist()
+    adata.uns["group_colors"] = {"e": (0, 1, 1), "gone": "red"}
+    assert legend()[1] == [0, 1, 1, 1] != legend()[0]
+
+
+def test_groups_have_no_fills_to_mix_and_a_few_cells_have_no_density(adata):
+    lone = np.flatnonzero(~adata.obs["resting"])[0]
+    adata.obs["group"] = adata.obs["group"].cat.add_categories("lone")
+    adata.obs.loc[adata.obs_names[lone], "group"] = "lone"
+    ax = co.pl.cyclum(adata, color="group")
+    assert {patch.get_label() for patch in ax.patches} == {"_arc"}
+    assert np.isnan(points(ax, "_density lone")).all()
+    assert np.nanmax(np.hypot(*points(ax, "_density e").T)) > 1.4
+
+
+def test_many_groups_get_a_row_each(adata):
+    sector = (adata.obs["angle"] * 19 / TAU).astype(int)
+    adata.obs["group"] = pd.Categorical.from_codes(sector, [f"type {i}" for i in range(19)])
+    ax = co.pl.cyclum(adata, color="group")
+    texts = assert_legible(ax.figure)
+    assert [label.get_text() for label in ax.get_yticklabels()] == [f"type {i}" for i in range(19)]
+    for row in (1, 9, 17):
+        x, y = labelled(ax, f"_density type {row}")[0].get_paths()[0].vertices.T
+        assert x[y.argmin()] == pytest.approx((row + 0.5) * TAU / 19, abs=0.1)
+        assert np.abs(y - row).max() < 0.5
+        own = adata.obs["resting"][sector == row]
+        assert f"{1 - own.mean():.0%} of {len(own)}" in texts
 
 
 @pytest.mark.parametrize("plot", [co.pl.cyclum, co.pl.cycle_genes, co.pl.cycle_heatmap])

@@ -14,6 +14,7 @@ from test_pl_support import (
     clock,
     labelled,
     made,
+    notes,
     points,
 )
 
@@ -29,7 +30,7 @@ def adata():
 def test_paths_run_from_one_root_to_named_ends_and_the_loop_is_closed(adata):
     ax = co.pl.cpvgti(adata)
     np.testing.assert_allclose(points(ax, "_root"), [[0, 0]], atol=0.06)
-    names, doubted = {text.get_text(): text.xy for text in ax.texts}, "G2/M é\n(support 0.20)"
+    names, doubted = {name: note.xy for name, note in notes(ax).items()}, "G2/M é\n(support 0.20)"
     for path, label, side in (("path_0", LABELS[0], 1), ("path_1", doubted, -1)):
         x, y = points(ax, path).T
         np.testing.assert_allclose(y, side * np.clip(x - 1, 0, None), atol=0.1)
@@ -64,8 +65,8 @@ def test_a_name_is_nearest_to_its_own_end_or_has_a_line_to_it(adata):
     adata.obsm["X_umap"][:, 1] *= 0.02
     ax = co.pl.cpvgti(adata)
     ax.figure.canvas.draw()
-    ends = ax.transData.transform([note.xy for note in ax.texts])
-    for own, note in enumerate(ax.texts):
+    ends = ax.transData.transform([note.xy for note in notes(ax).values()])
+    for own, note in enumerate(notes(ax).values()):
         box = note.get_bbox_patch().get_window_extent()
         gaps = np.linalg.norm(ends - ends.clip(box.p0, box.p1), axis=1)
         assert note.arrow_patch.get_visible() or (gaps < gaps[own] + 2).sum() == 1
@@ -88,8 +89,52 @@ def test_thirty_paths_with_ends_close_together_are_all_named(adata):
     labels = [f"Cell type {i}" for i in range(30)]
     adata.uns["cpvgti"]["paths"] = pd.DataFrame({"label": labels, "loop": False, "support": 1}, ids)
     with mpl.rc_context(ONE_COLUMN):
-        for axes in (co.pl.cpvgti(adata), co.pl.gene_trends(adata, genes="first")):
-            assert set(labels) <= set(assert_legible(axes.figure))
+        assert set(labels) <= set(assert_legible(co.pl.gene_trends(adata, genes="first").figure))
+        ax = co.pl.cpvgti(adata, color="group")
+        texts = assert_legible(ax.figure)
+    assert {f"{i + 1}  Cell type {i}" for i in range(30)} | {"c_d"} <= set(texts)
+    np.testing.assert_array_equal(notes(ax)["30"].xy, points(ax, "_end path_29")[0])
+    assert {note.get_fontsize() for note in notes(ax).values()} == {7}
+
+
+def test_a_path_without_support_is_drawn_only_if_it_is_named(adata):
+    adata.uns["cpvgti"]["paths"]["support"] = [0.9, 0.0, 0.9]
+    assert not labelled(co.pl.cpvgti(adata), "path_1")
+    assert not labelled(co.pl.population_graph(adata), "_route path_1")
+    assert len(co.pl.gene_trends(adata, genes="up").lines) == 2
+    assert labelled(co.pl.cpvgti(adata, paths="path_1"), "path_1")[0].is_dashed()
+    adata.uns["cpvgti"]["paths"]["support"] = 0.0
+    assert "No supported path" in assert_legible(co.pl.cpvgti(adata).figure)
+
+
+def test_a_shared_trunk_peaks_in_one_place_however_long_the_paths(adata):
+    time, own = adata.obs["cpvgti_pseudotime"], adata.obsm["cpvgti_paths"]
+    own["path_1"] = (own["path_1"] / 0.6).where(time < 0.6)
+    adata.obs["bump"] = np.exp(-(((time - 0.3) / 0.1) ** 2)).where(np.arange(N) % 7 > 0)
+    ax = co.pl.gene_trends(adata, genes="bump", paths=["path_0", "path_1"])
+    for line, end in zip(ax.lines, (1, 0.6), strict=True):
+        x, y = line.get_xydata().T
+        assert x[np.nanargmax(y)] == pytest.approx(0.3, abs=0.02)
+        assert x[np.isfinite(y)][-1] == pytest.approx(end, abs=0.02)
+        assert 0.9 < np.nanmax(y) <= 1
+    assert (ax.get_title(), ax.get_ylabel()) == ("bump", "")
+    with pytest.raises(ValueError, match="holds no numbers"):
+        co.get.gene_trends(adata, genes="group")
+
+
+def test_each_condition_has_its_own_trend_on_each_path(adata):
+    adata.obs["dose"] = np.where(np.arange(N) % 2, "high", "low")
+    adata.X[1::2, adata.var_names.get_loc("first")] += 2
+    options = {"genes": ["first", "resting"], "paths": ["path_0", "ring"], "groupby": "dose"}
+    axes = co.pl.gene_trends(adata, **options)
+    assert_legible(axes[0].figure)
+    assert [ax.get_title() for ax in axes] == [LABELS[0], "ring", "", ""]
+    assert [ax.get_ylabel() for ax in axes[::2]] == ["first\nLog expression", "resting"]
+    high, low = (points(axes[0], name)[1:-1, 1] for name in ("high", "low"))
+    np.testing.assert_allclose(high - low, 2, atol=0.1)
+    table = co.get.gene_trends(adata, **options)
+    assert table.groupby(["path", "gene", "group"]).ngroups == 8
+    assert table.query("gene == 'resting'")["mean"].mean() == pytest.approx(0.25, abs=0.05)
 
 
 @pytest.mark.parametrize(("what", "slot"), [("pseudotime", "paths"), ("fate", "fates")])
@@ -180,7 +225,7 @@ def test_default_genes_for_a_velocity_are_velocity_genes(adata):
 
 
 def test_a_rare_ends_marker_is_found_when_only_some_cells_are_scored(adata, monkeypatch):
-    monkeypatch.setattr("cellorbit.pl._path_genes.SCORED", 100)
+    monkeypatch.setattr("cellorbit.get._top_genes.SCORED", 100)
     branch = adata.obs["cpvgti_population"].isin(["6", "7"]).to_numpy()
     rare = adata[~branch | (branch.cumsum() <= 16)]
     assert co.pl.gene_trends(rare, paths="path_1")[0].get_title() == "down"

@@ -146,6 +146,11 @@ def points(ax, label):
     )
 
 
+def notes(ax):
+    """The names that point at places on a map."""
+    return {text.get_text(): text for text in ax.texts if hasattr(text, "xy")}
+
+
 def by_x(xy):
     return xy[np.argsort(xy[:, 0])]
 

@@ -39,6 +39,15 @@ def stage_accuracy(
         Whether the values are radians. The circle is then cut open at twelve places in turn.
     rng
         Seed or generator.
+
+    Returns
+    -------
+    A share in [0, 1].
+
+    Examples
+    --------
+    >>> stage_accuracy([6.2, 0.1, 2.0, 2.1, 4.0, 4.1], ["G1", "G1", "S", "S", "G2M", "G2M"])
+    1.0
     """
     values = np.asarray(pseudotime, dtype=float).reshape(-1, 1)
     codes = _codes(values, stage)
@@ -62,6 +71,17 @@ def subclone_separability(
         Each cell's known clone.
     rng
         Seed or generator.
+
+    Returns
+    -------
+    A share in [0, 1].
+
+    Examples
+    --------
+    >>> clone = np.repeat([0, 1], 50)
+    >>> embedding = np.random.default_rng(0).normal(size=(100, 2)) + 10 * clone[:, None]
+    >>> subclone_separability(embedding, clone)
+    1.0
     """
     from sklearn.manifold import TSNE
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from .._adata.columns import obs_column, suggestion
+from .._adata.gene_values import log_expression, read_genes
 from .._adata.genes import find_genes
 from .._adata.keys import CpvgtiKeys, CyclumKeys
 from .._core.blocks import dense
-from ..get._paths import log_expression, read_genes
+from ..get._paths import Names, as_list
 from ._colors import Coloring, Palette, Values, read_groups
 from ._cycle import Cycle
 
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 
+def color_names(color: Names | None) -> list[str | None]:
+    """One name for each panel."""
+    return [None] if color is None else [*as_list(color)]
+
+
 def read_coloring(adata: AnnData, color: str, palette: Palette) -> Coloring:
     """A column of `obs`, or the log expression of a gene. A cycle's angle gets cyclic colours."""
-    if not isinstance(color, str):
-        raise TypeError(
-            "`color` is one name. For several, draw each into an Axes of your own grid."
-        )
     key = color.rpartition("_")[0]
     if key in adata.uns and color in adata.obs.columns and color == CyclumKeys(key).pseudotime:
         record = adata.uns[key]

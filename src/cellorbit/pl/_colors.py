@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import matplotlib as mpl
@@ -11,12 +12,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Colormap, Normalize, to_rgba_array
+from matplotlib.colors import Colormap, Normalize, to_rgba, to_rgba_array
+from matplotlib.lines import Line2D
 
 from .. import _log
 from .._adata.columns import obs_column, suggestion
+from .._adata.keys import CpvgtiKeys
+from .._adata.values import loaded
 from ..get._paths import Paths, path_aliases
-from ._legends import ColorBar, Entries, Key, swatch
+from ._legends import add_legend, color_bar, swatch
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -24,11 +28,11 @@ if TYPE_CHECKING:
 #: Colours by name of group, colours in the groups' order, or a colour map or its name.
 Palette: TypeAlias = Mapping[str, Any] | Sequence[Any] | Colormap | str | None
 
-#: Six of Okabe and Ito's colours and three of Tol's. Each of the rest is the one furthest from all
-#: before it, under normal vision and under simulated protanopia and deuteranopia.
+#: Six of Okabe and Ito's colours, then a dark and a light one in turn, so that neighbours differ in
+#: lightness too. The first eight stay apart under simulated protanopia and deuteranopia.
 COLORS = (  # noqa: SIM905
-    "#0072B2 #E69F00 #009E73 #CC79A7 #56B4E9 #D55E00 #332288 #882255 #DDCC77 #444411 "
-    "#8888FF #CC3344 #AADDAA #AA1188 #77AA44 #00DDEE #663333 #CCDD55 #775500 #EE7788 "
+    "#0072B2 #E69F00 #009E73 #CC79A7 #56B4E9 #D55E00 #332288 #BBCC77 #882255 #BB44FF "
+    "#444411 #8888FF #CC3344 #AA1188 #77AA44 #00DDEE #663333 #AADDCC #775500 #EE7788 "
     "#0055BB #447744 #443366 #EEAA88 #77AAFF #885577 #CCAACC #FF8855 #DD77CC #EECC33"
 ).split()
 #: A legend of more groups than this would leave no room for the data.
@@ -62,13 +66,17 @@ class Groups:
         """The groups that have members."""
         return self.only(np.unique(self.codes[self.known]).tolist())
 
-    def key(self, ax: Axes) -> Entries | None:
-        """A legend."""
+    @property
+    def swatches(self) -> list[Line2D]:
+        """A dot of each group's colour, for a legend."""
+        return [swatch(color) for color in self.colors]
+
+    def key(self, ax: Axes, loc: str) -> None:
+        """Add a legend."""
         if len(self.names) > MAX_ENTRIES:
             _log.warning(f"{len(self.names)} groups are too many for a legend, so there is none.")
-        if not 0 < len(self.names) <= MAX_ENTRIES:
-            return None
-        return Entries(ax, self.names, [swatch(color) for color in self.colors])
+        elif self.names:
+            add_legend(ax, self.swatches, self.names, loc)
 
 
 @dataclass(frozen=True)
@@ -98,9 +106,9 @@ class Values:
         """Which cells have a colour."""
         return np.isfinite(self.values)
 
-    def key(self, ax: Axes) -> Key:
-        """A colour bar."""
-        return ColorBar(ax, self.scale, self.label)
+    def key(self, ax: Axes, loc: str) -> None:
+        """Add a colour bar, which is always at the right."""
+        color_bar(ax, self.scale, self.label)
 
 
 Coloring: TypeAlias = Groups | Values
@@ -115,8 +123,12 @@ def color_map(palette: Palette) -> Colormap:
 
 def group_colors(names: Sequence[str], palette: Palette, stored: Any = None) -> np.ndarray:
     """RGBA for each group: from the palette, else from the stored colours, else our own."""
-    stored = [] if stored is None else np.asarray(stored).tolist()
-    colors = stored if len(stored) >= len(names) else COLORS
+    if isinstance(stored, Mapping):
+        # scvelo stores colours by name. A group that has none gets one that is still free.
+        named = {str(name): to_rgba(color) for name, color in stored.items()}
+        spare = cycle([own for own in map(to_rgba, COLORS) if own not in named.values()] or COLORS)
+        stored = [named.get(name) or next(spare) for name in names]
+    colors = list(stored) if stored is not None and len(stored) >= len(names) else COLORS
     if isinstance(palette, str | Colormap):
         scale = color_map(palette)
         few = scale.N <= 20
@@ -136,15 +148,23 @@ def read_groups(adata: AnnData, name: str, palette: Palette = None) -> Groups:
     """A column of `obs` as groups, in the colours of `uns["<name>_colors"]` if there are any."""
     column = pd.Categorical(obs_column(adata, name, allow_missing=True))
     names = [str(category) for category in column.categories]
-    colors = group_colors(names, palette, adata.uns.get(f"{name}_colors"))
+    colors = group_colors(names, palette, loaded(adata.uns.get(f"{name}_colors")))
     return Groups(column.codes, names, colors).present()
 
 
-def path_colors(adata: AnnData, paths: Paths, column: str, palette: Palette = None) -> np.ndarray:
-    """RGBA for these paths: as scanpy coloured `column`, or as the cell types that they end in."""
-    aliases, groupby = path_aliases(paths.record), paths.record["params"].get("groupby")
+def named_colors(adata: AnnData, column: str, names: Sequence[str], palette: Palette) -> np.ndarray:
+    """RGBA for a result's groups: those that they have in `column`, if the object still has it."""
+    known = read_groups(adata, column) if column in adata.obs.columns else None
+    stored = None if known is None else dict(zip(known.names, known.colors, strict=True))
+    return group_colors(names, palette, stored)
+
+
+def path_colors(adata: AnnData, paths: Paths, key: str, palette: Palette = None) -> np.ndarray:
+    """RGBA for these paths: as scanpy coloured them, or as the cell types that they end in."""
+    aliases, keys = path_aliases(paths.record), CpvgtiKeys(key)
     colors: dict[str, np.ndarray] = {}
-    source = column if f"{column}_colors" in adata.uns else groupby
+    colored = [name for name in (keys.lineage, keys.path) if f"{name}_colors" in adata.uns]
+    source = [*colored, paths.record["params"].get("groupby")][0]
     if source in adata.obs.columns:
         groups = read_groups(adata, source)
         unused = dict(zip(groups.names, groups.colors, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
 from .._adata.columns import frame, obs_column, require_key
@@ -15,104 +16,141 @@ from .._adata.keys import CpvgtiKeys
 from .._core.blocks import Rows
 from .._core.trends import GRID, MIN_CELLS, bin_rows, smooth
 from ..get._paths import Names, Paths
-from ._canvas import Canvas
-from ._coloring import trajectory_coloring
+from ..get._trends import require_paths
+from ._coloring import color_names, trajectory_coloring
 from ._colors import Coloring, Groups, Palette, Values, path_colors
-from ._curves import DOUBTFUL, add_scale, path_names
-from ._embedding import Embedding, cells_per_panel, draw_map, read_embedding
-from ._figure import FAINT, INK, AxesLike, Panels, set_title, size_in_points
+from ._curves import DOUBTFUL, path_names, paths_to_draw
+from ._embedding import (
+    add_key,
+    cells_per_panel,
+    draw_cells,
+    draw_maps,
+    line_width,
+    map_shape,
+    name_embedding,
+    read_embedding,
+)
+from ._figure import FAINT, INK, AxesLike, File, Panels, documented, set_title
+from ._labels import Labels
+from ._legends import BOTTOM, RIGHT, add_legend, read_legend_loc
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 #: Marks closer than this share of the embedding's size are drawn once.
 SAME_PLACE = 0.06
+#: More paths than this are numbered on the map, and named in a legend.
+MAX_NAMED = 8
 #: A loop is smoothed only once, and a stiffer curve would cut its corners.
 LOOP_DF = 16
 #: From grey, so that a rare fate stands out.
 FATES = LinearSegmentedColormap.from_list("fate", [FAINT, "#F0B45A", "#D55E00", "#8A1538"])
 
 
+@documented
 def cpvgti(
     adata: AnnData,
     *,
-    color: str | None = None,
+    color: Names | None = None,
     basis: str | None = None,
     paths: Names | None = None,
     per_path: Literal["pseudotime", "fate"] | None = None,
     palette: Palette = None,
+    size: float | None = None,
+    legend_loc: str | None = RIGHT,
     key: str = "cpvgti",
     ax: AxesLike | None = None,
     show: bool | None = None,
+    save: File | None = None,
 ) -> Axes | list[Axes]:
     """Smooth, named paths over an embedding; or one panel a path.
 
     A path is the smoothed position of its cells against their pseudotime. It runs from an open
     circle, at its root, to a filled one; a loop is closed. A path whose `support` is below 0.5 is
-    dashed, and its name says so.
+    dashed, and its name says so. More than eight paths are numbered, and named in a legend.
 
     Parameters
     ----------
     adata
         Cells x genes, after :func:`cellorbit.tl.cpvgti`.
     color
-        A column of `obs`, or a gene. By default the `groupby` of the fit, or else the pseudotime.
-    basis
-        The embedding. By default the first there is of UMAP, t-SNE, a force-directed layout, PHATE,
-        PCA and a diffusion map; if there is none, a PCA is made for the plot.
-    paths
-        Paths, by ID, by label or by the cell type that they end in; by default all.
+        A column of `obs` or a gene, or a list of them for a panel each. By default the `groupby` of
+        the fit, or else the pseudotime.
+    {basis}
+    {paths}
     per_path
         Draw one panel a path, coloured by the `"pseudotime"` along it or by the probability of its
         `"fate"`. Loops have no fate.
-    palette
-        Colours for the groups (a list or a mapping), or a colour map or its name.
+    {palette}
+    {size}
+    {legend_loc}
     key
         The `key_added` of the result.
-    ax
-        Where to draw, with `per_path` an Axes for each path; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
     The Axes, or a list of them if there are several panels.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
+    >>> ax = co.pl.cpvgti(adata, legend_loc="on data")  # doctest: +SKIP
+    >>> axes = co.pl.cpvgti(adata, per_path="fate")  # doctest: +SKIP
     """
-    keys, chosen = CpvgtiKeys(key), Paths.read(adata, key, paths)
-    embedding = read_embedding(adata, basis)
-    curves = _curves(embedding.xy, Paths.read(adata, key))
+    keys, chosen = CpvgtiKeys(key), paths_to_draw(adata, key, paths)
+    embedding, loc = read_embedding(adata, basis), read_legend_loc(legend_loc, on_map=True)
+    xy = embedding.xy
+    curves = _curves(xy, Paths.read(adata, key)) if chosen.ids else {}
     if per_path is not None:
         if color is not None:
             raise ValueError("`per_path` sets the colour, so leave `color` out.")
-        return _per_path(adata, key, chosen, embedding, curves, per_path, palette, ax).finish(show)
+        chosen, values = _per_path(adata, key, require_paths(chosen), per_path, palette)
+        width, height = map_shape(xy, 15)
+        panels = Panels.make(ax, save, len(values), shape=(width, height + 2))
+        most = cells_per_panel(len(xy), len(values))
+        for panel, path, name, own in zip(
+            panels.axes, chosen.ids, path_names(chosen), values, strict=True
+        ):
+            labels = draw_cells(panel, xy, own, size, most=most)
+            _draw_paths(labels, chosen, {path: curves[path]}, {})
+            set_title(panel, name)
+            if panel is panels.axes[0]:
+                name_embedding(labels, embedding.name)
+        if loc is not None:
+            values[0].key(panels.axes[-1 if panels.figure is None else panels.n_columns - 1], loc)
+        return panels.finish(show)
 
-    coloring: Coloring
-    if by_path := color == keys.path:
-        own = obs_column(adata, keys.path, allow_missing=True)
-        colors = path_colors(adata, chosen, keys.path, palette)
-        coloring = Groups(pd.Index(chosen.ids).get_indexer(own), chosen.names, colors)
-    else:
-        coloring = trajectory_coloring(adata, chosen.record, key, color, palette)
+    def read(name: str | None) -> Coloring:
+        if name not in {keys.path, keys.lineage} or not chosen.ids:
+            return trajectory_coloring(adata, chosen.record, key, name, palette)
+        own = pd.Index(chosen.ids).get_indexer(obs_column(adata, keys.path, allow_missing=True))
+        return Groups(own, chosen.names, path_colors(adata, chosen, key, palette))
 
-    panels = Panels.make(ax)
-    canvas = draw_map(panels.axes[0], embedding, coloring, alpha=0.7)
-    _draw_paths(canvas, chosen, {path: curves[path] for path in chosen.ids}, named=True)
-    # Paths are named where they end, so their colours need no legend.
-    canvas.key = None if by_path else coloring.key(canvas.ax)
-    canvas.arrange()
+    def draw(panel: Axes, coloring: Coloring) -> Labels:
+        labels = draw_cells(panel, xy, coloring, size, alpha=0.7)
+        name_embedding(labels, embedding.name)
+        tags = _name_paths(panel, chosen, RIGHT if loc == BOTTOM else BOTTOM)
+        _draw_paths(labels, chosen, {path: curves[path] for path in chosen.ids}, tags)
+        add_key(labels, xy, coloring, loc)
+        if not chosen.ids:
+            set_title(panel, f"{panel.get_title()}\nNo supported path".strip())
+        return labels
+
+    names = color_names(color)
+    colorings = [read(name) for name in names]
+    panels = Panels.make(ax, save, len(names), shape=map_shape(xy, 24))
+    draw_maps(panels, names, colorings, draw)
     return panels.finish(show)
 
 
 def _per_path(
-    adata: AnnData,
-    key: str,
-    chosen: Paths,
-    embedding: Embedding,
-    curves: dict[str, np.ndarray],
-    what: str,
-    palette: Palette,
-    ax: AxesLike | None,
-) -> Panels:
+    adata: AnnData, key: str, chosen: Paths, what: str, palette: Palette
+) -> tuple[Paths, list[Values]]:
+    """The paths that get a panel, and the colours of the cells in each."""
     require_key(what, ["pseudotime", "fate"], "the choices for `per_path`")
     values, label = chosen.times, "Pseudotime"
     if what == "fate":
@@ -122,27 +160,21 @@ def _per_path(
         fates = frame(adata.obsm[CpvgtiKeys(key).fates])
         values, label = fates[chosen.ids].to_numpy(dtype=float), "Fate probability"
         palette = palette or FATES
-    colorings = [Values.of(column, label, palette, (0, 1)) for column in values.T]
+    return chosen, [Values.of(column, label, palette, (0, 1)) for column in values.T]
 
-    xy = embedding.xy
-    width, height = np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)
-    shape = 15, 2 + 13 * float(np.clip(height / (width or 1), 0.65, 1.2))
-    panels, bar = Panels.make(ax, len(chosen.ids), shape=shape), None
-    if panels.figure is None:
-        bar = colorings[0].key(panels.axes[-1])
-    else:
-        add_scale(panels, colorings[0].scale, label, ("0", "1"))
-    most = cells_per_panel(len(xy), len(chosen.ids))
-    for panel, path, name, coloring in zip(
-        panels.axes, chosen.ids, path_names(chosen), colorings, strict=True
-    ):
-        canvas = draw_map(panel, embedding, coloring, most=most)
-        embedding = embedding._replace(name="")
-        _draw_paths(canvas, chosen, {path: curves[path]}, named=False)
-        set_title(panel, name)
-        canvas.key, canvas.matches = (bar if panel is panels.axes[-1] else None), bar
-        canvas.arrange()
-    return panels
+
+def _name_paths(ax: Axes, paths: Paths, loc: str) -> dict[str, str]:
+    """What to write at each path's end: its name or, if there are many, its number in a legend."""
+    names = path_names(paths)
+    tags = [name.replace("→ ", "→\n") for name in names]
+    if len(names) > MAX_NAMED:
+        tags = [str(number + 1) for number in range(len(names))]
+        entries = [f"{tag}  {name}" for tag, name in zip(tags, names, strict=True)]
+        legend = add_legend(ax, [Line2D([], [], linestyle="none")] * len(names), entries, loc)
+        # The legend of the cells' colours comes next, and would replace this one.
+        ax.add_artist(legend).set_clip_on(False)
+        ax.legend_ = None
+    return dict(zip(paths.ids, tags, strict=True))
 
 
 def _curves(xy: np.ndarray, paths: Paths) -> dict[str, np.ndarray]:
@@ -192,12 +224,12 @@ def _reach(
 
 
 def _draw_paths(
-    canvas: Canvas, paths: Paths, curves: dict[str, np.ndarray], *, named: bool
+    labels: Labels, paths: Paths, curves: dict[str, np.ndarray], tags: dict[str, str]
 ) -> None:
-    ax, near = canvas.ax, SAME_PLACE * canvas.span.max()
-    width = float(np.clip(size_in_points(ax).min() / 170, 0.8, 1.8)) * (
-        1 if len(curves) < 12 else 0.7
-    )
+    """Lines with arrows, roots and ends. With `tags` for the ends, the roots are named too."""
+    ax = labels.ax
+    near, middle = SAME_PLACE * max(ax.dataLim.size), ax.dataLim.intervaly.mean()
+    width = line_width(ax) * (1 if len(curves) <= MAX_NAMED else 0.7)
     mark: dict[str, Any] = {
         "marker": "o",
         "ms": 3.6 * width,
@@ -205,8 +237,6 @@ def _draw_paths(
         "ls": "none",
         "zorder": 5,
     }
-    lines = (name.replace("→ ", "→\n") for name in path_names(paths))
-    names = dict(zip(paths.ids, lines, strict=True))
     roots: list[np.ndarray] = []
     arrows: list[np.ndarray] = []
     origins, typed = [], "groupby" in paths.record["params"]
@@ -232,12 +262,15 @@ def _draw_paths(
             origins.append(paths.table.loc[path, "start"] if typed else "root")
         if not loop and np.isfinite(curve[-3:]).any():
             ax.plot(*points[-1], color=INK, label=f"_end {path}", **mark)
-        canvas.obstacles = np.vstack([canvas.obstacles, points])
-        if named:
-            outermost = points[np.abs(points[:, 1] - canvas.middle[1]).argmax()]
-            canvas.label(outermost if loop else points[-1], names[path], color=INK)
-    for root, origin in zip(roots, origins, strict=True) if named else []:
-        canvas.label(root, origin, color="0.35", fontstyle="italic")
+        labels.obstacles = np.vstack([labels.obstacles, points])
+        if tags:
+            outermost = points[np.abs(points[:, 1] - middle).argmax()]
+            labels.add(outermost if loop else points[-1], tags[path])
+    for root, origin in zip(roots, origins, strict=True) if tags else []:
+        labels.add(root, origin, color="0.35", fontstyle="italic")
+    if tags:
+        # Room for the names of ends that lie at the edge.
+        ax.margins(0.08)
 
 
 def _rounded(curve: np.ndarray) -> np.ndarray:

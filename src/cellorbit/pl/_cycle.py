@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import RendererBase
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.patches import Circle
 from matplotlib.ticker import FixedLocator
 
 from .._adata.columns import obs_column
@@ -20,8 +18,8 @@ from .._adata.keys import CyclumKeys
 from .._adata.results import read_result
 from .._core.circular import TAU
 from ._colors import Palette, Values, color_map
-from ._figure import FAINT, INK, LITERAL, set_title, text_width
-from ._legends import SLACK, Inset, Key, Room
+from ._figure import INK, font_size, set_title
+from ._legends import right_inset
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -95,7 +93,7 @@ class Cycle:
             warning = f"No evidence of a cycle (p = {self.record['pvalue']:.2g})"
             set_title(ax, f"{ax.get_title()}\n{warning}".strip())
 
-    def mark_axis(self, ax: Axes) -> None:
+    def mark_axis(self, ax: Axes, *, lines: bool = False) -> None:
         """Make x one turn: in hours, or in radians that are named by phase if there are phases."""
         if self.phases:
             ax.set_xticks([at for _, at in self.marks], [name for name, _ in self.marks])
@@ -107,6 +105,8 @@ class Cycle:
             ax.set_xticks(np.arange(0, 25, 6))
         else:
             ax.set_xticks([0, np.pi, TAU], ["0", "π", "2π"])
+        for _, start, _ in self.phases[1:] if lines else []:
+            ax.axvline(start, color="0.85", lw=0.6, zorder=0)
         ax.set_xlim(0, self.period)
 
     def coloring(self, palette: Palette = None) -> Angles:
@@ -121,54 +121,20 @@ class Angles(Values):
 
     cycle: Cycle
 
-    def key(self, ax: Axes) -> Key:
-        """A colour wheel."""
-        return Wheel(ax, self)
-
-
-class Wheel:
-    """The key to a cyclic colour map, with the grey of resting cells under it."""
-
-    #: In units of the font size.
-    RADIUS = 1.7
-
-    def __init__(self, parent: Axes, angles: Angles) -> None:
-        self.inset = Inset(parent)
-        ax, cycle, radius = self.inset.ax, angles.cycle, self.RADIUS
+    def key(self, ax: Axes, loc: str) -> None:
+        """Add a colour wheel, which is always at the right."""
+        font = min(font_size(), font_size("legend.fontsize"))
+        wheel = right_inset(ax, 1.8 * font, 3.6 * font, 3.6 * font, projection="polar")
+        wheel.set(theta_zero_location="N", theta_direction=-1, ylim=(0, 1), yticks=[])
+        wheel.grid(False)
         edges = np.linspace(0, TAU, 121)
-        x, y = on_dial(edges, radius * np.array([[0.55], [1]])).transpose(2, 0, 1)
         middles = (edges[None, 1:] + edges[None, :-1]) / 2
-        ax.grid(False)
-        ax.pcolormesh(x, y, middles, cmap=angles.scale.cmap, vmin=0, vmax=TAU, rasterized=True)
-        for _, start, _ in cycle.phases:
-            ax.plot(*on_dial(start, radius * np.array([0.5, 1.05])).T, color="white", lw=1)
-        corners = [[-radius, -radius], [radius, radius]]
-        for name, angle in cycle.marks:
-            half, outward = np.array([SLACK * text_width(name) / 2, 0.6]), on_dial(angle, 1)
-            at = outward * (radius + 0.2 + np.abs(outward) @ half)
-            ax.text(at[0], at[1], name, ha="center", va="center", color=INK, **LITERAL)
-            corners += [at - half, at + half]
-        if cycle.resting.any():
-            y, left = np.min(corners, axis=0)[1] - 1, -(SLACK * text_width("resting") + 1) / 2
-            ax.add_patch(Circle((left + 0.35, y), 0.35, color=FAINT, lw=0))
-            ax.text(left + 1, y, "resting", va="center", color=INK)
-            corners += [[left, y - 0.7], [-left, y]]
-        low, high = np.min(corners, axis=0), np.max(corners, axis=0)
-        ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-        ax.set_axis_off()
-        self.extent = high - low
-
-    def options(self, size: np.ndarray, font: float) -> list[Room]:
-        """The right side or the bottom."""
-        width, height = font * (self.extent + 0.3)
-        return [Room("right", width, font), Room("bottom", height, font)]
-
-    def place(self, room: Room, size: np.ndarray, renderer: RendererBase | None) -> None:
-        """Go to the middle of the strip."""
-        extent = room.font * self.extent
-        left, bottom = (size - extent) / 2
-        frame = room.frame(size)
-        corner = (frame.x1 - extent[0], bottom) if room.side == "right" else (left, frame.y0)
-        self.inset.move((*corner, *extent), size)
-        for text in self.inset.ax.texts:
-            text.set_fontsize(room.font)
+        colors = {"cmap": self.scale.cmap, "norm": self.scale.norm}
+        wheel.pcolormesh(edges, [0.55, 1], middles, rasterized=True, **colors)
+        wheel.vlines([start for _, start, _ in self.cycle.phases], 0.5, 1, color="white", lw=1)
+        names, angles = zip(*self.cycle.marks, strict=True)
+        wheel.set_xticks(np.mod(angles, TAU), names, color=INK, fontsize=font)
+        wheel.tick_params(pad=font - 9)
+        wheel.spines[:].set_visible(False)
+        if self.cycle.resting.any():
+            wheel.set_xlabel("grey: resting", color="0.45", fontsize=font)

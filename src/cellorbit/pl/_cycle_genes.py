@@ -6,49 +6,45 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
-from .. import _log, get
+from .. import _log
 from .._adata.columns import listing
-from .._adata.genes import require_genes
-from .._adata.keys import CyclumKeys
-from .._core.blocks import Rows, dense
+from .._adata.gene_values import log_expression, read_genes
+from .._core.blocks import Rows, dense, spread_out
 from .._core.circular import TAU
-from .._core.trends import GRID, Trend, bin_rows, score_genes, smooth
-from ..get._paths import Names, as_list, log_expression, read_genes
-from ._colors import MAX_ENTRIES, Groups, Palette, read_groups
-from ._curves import (
-    add_legend,
-    add_scale,
-    draw_curve,
-    draw_heatmap,
-    expression_label,
-    heatmap_height,
-    n_to_show,
-    spread_by_peak,
-)
+from .._core.trends import GRID, Trend, bin_rows, smooth
+from ..get._paths import Names, as_list
+from ..get._top_genes import rhythmic_genes
+from ..get._trends import curve_groups
+from ._colors import Groups, Palette, read_groups
+from ._curves import draw_curve, draw_heatmap, expression_label, finish_heatmaps, heatmap_height
 from ._cycle import Cycle
-from ._figure import INK, AxesLike, Panels, dots, set_title, shuffled
+from ._figure import INK, AxesLike, File, Panels, documented, dots, mixed, set_title
+from ._legends import BOTTOM, read_legend_loc, shared_legend
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: The cells drawn behind a curve, or that its gene is chosen on; the curve itself is fitted to all.
+#: The cells drawn behind a curve; the curve itself is fitted to all.
 MAX_DOTS = 5000
 #: As flexible as three harmonics.
 MAX_DF = 7
 
 
+@documented
 def cycle_genes(
     adata: AnnData,
     *,
     genes: Names | None = None,
     color: str | None = None,
     palette: Palette = None,
+    size: float | None = None,
+    legend_loc: str | None = BOTTOM,
     key: str = "cyclum",
     ax: AxesLike | None = None,
     show: bool | None = None,
+    save: File | None = None,
 ) -> Axes | list[Axes]:
     """Log expression against the angle, with a periodic curve and its 95% band: a panel a gene.
 
@@ -63,59 +59,61 @@ def cycle_genes(
         many as `ax` has Axes.
     color
         A column of `obs`, such as a condition: each of its groups gets a curve of its own.
-    palette
-        Colours for the groups (a list or a mapping), or a colour map or its name.
+    {palette}
+    {size}
+    {legend_loc}
     key
         The `key_added` of the result.
-    ax
-        An Axes for each gene; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
     The Axes of one gene, or a list of them.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400, n_types=2)
+    >>> co.tl.cyclum(adata)
+    >>> axes = co.pl.cycle_genes(adata, color="cell_type")
     """
-    cycle = Cycle.read(adata, key)
+    cycle, loc = Cycle.read(adata, key), read_legend_loc(legend_loc)
     expression = log_expression(adata, cycle.record["params"])
     if genes is None:
         n_genes = 4 if ax is None else np.size(ax)  # type: ignore[arg-type]
-        genes = _top_genes(adata, key, cycle, expression, n_genes, n_genes)
+        genes = rhythmic_genes(adata, key, cycle.record, cycle.angle, expression, n_genes, n_genes)
     genes = as_list(genes)
     values = read_genes(adata, expression, genes)
     if color is None:
         groups = Groups(np.zeros(adata.n_obs, dtype=int), ["all"], np.array([[0.3, 0.5, 0.7, 1]]))
     else:
+        curve_groups(adata, color)
         groups = read_groups(adata, color, palette)
-        if len(groups.names) > MAX_ENTRIES:
-            raise ValueError(
-                f"adata.obs[{color!r}] has {len(groups.names)} different values, too many for a "
-                f"curve each. Cut it into groups first."
-            )
     trends = _trends(Rows(values), cycle, groups.codes)
     if short := [name for code, name in enumerate(groups.names) if code not in trends]:
         _log.warning(f"These groups have too few cycling cells for a curve: {listing(short)}.")
     groups = groups.only(list(trends))
-    cells = shuffled(np.flatnonzero(np.isfinite(cycle.angle) & groups.known), MAX_DOTS)
+    cells = np.flatnonzero(np.isfinite(cycle.angle) & groups.known)
+    cells = mixed(spread_out(cells, MAX_DOTS, cycle.angle))
     x, shown = cycle.angle[cells] * cycle.period / TAU, dense(values[cells])
 
-    panels = Panels.make(ax, len(genes))
+    panels = Panels.make(ax, save, len(genes))
     for index, (panel, gene) in enumerate(zip(panels.axes, genes, strict=True)):
         xy = np.column_stack([x, shown[:, index]])
-        dots(panel, xy, color=groups.rgba(cells), alpha=0.45)
+        dots(panel, xy, size, color=groups.rgba(cells), alpha=0.45)
         for trend, name, own in zip(trends.values(), groups.names, groups.colors, strict=True):
             band = trend.band(index)
             draw_curve(panel, GRID * cycle.period, band, own if color else INK, name, len(trends))
-        for _, start, _ in cycle.phases[1:]:
-            panel.axvline(start, color="0.85", lw=0.6, zorder=0)
-        cycle.mark_axis(panel)
+        cycle.mark_axis(panel, lines=True)
         set_title(panel, gene, fontstyle="italic")
     cycle.caution(panels.axes[0])
-    panels.label(cycle.label, expression_label(trends.values()))
-    add_legend(panels, groups.key(panels.axes[0]) if color else None)
+    panels.label(cycle.label, expression_label([trend.mean for trend in trends.values()]))
+    shared_legend(panels, groups.swatches, groups.names, loc if color else None)
     return panels.finish(show)
 
 
+@documented
 def cycle_heatmap(
     adata: AnnData,
     *,
@@ -125,6 +123,7 @@ def cycle_heatmap(
     key: str = "cyclum",
     ax: Axes | None = None,
     show: bool | None = None,
+    save: File | None = None,
 ) -> Axes:
     """The periodic curves of many genes, each scaled to its own range, in the order of their peaks.
 
@@ -142,27 +141,34 @@ def cycle_heatmap(
         A colour map or its name.
     key
         The `key_added` of the result.
-    ax
-        Where to draw; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
     The Axes.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400, n_types=2)
+    >>> co.tl.cyclum(adata)
+    >>> ax = co.pl.cycle_heatmap(adata, n_genes=12)
     """
     cycle = Cycle.read(adata, key)
     expression = log_expression(adata, cycle.record["params"])
-    genes = as_list(_top_genes(adata, key, cycle, expression, n_genes) if genes is None else genes)
+    if genes is None:
+        genes = rhythmic_genes(adata, key, cycle.record, cycle.angle, expression, n_genes)
+    genes = as_list(genes)
     values = Rows(read_genes(adata, expression, genes))
     (trend,) = _trends(values, cycle, np.zeros(adata.n_obs, dtype=int)).values()
 
-    panels = Panels.make(ax, min_height=heatmap_height(len(genes)))
-    image = draw_heatmap(panels.axes[0], trend.mean, genes, cycle.period, palette)
+    panels = Panels.make(ax, save, min_height=heatmap_height(len(genes)))
+    heatmap = draw_heatmap(panels.axes[0], trend.mean, genes, cycle.period, palette)
     cycle.mark_axis(panels.axes[0])
     cycle.caution(panels.axes[0])
     panels.label(cycle.label)
-    add_scale(panels, image, "Expression")
+    finish_heatmaps(panels, [heatmap], "Expression")
     return cast(Axes, panels.finish(show))
 
 
@@ -178,28 +184,3 @@ def _trends(values: Rows, cycle: Cycle, codes: np.ndarray) -> Mapping[int, Trend
             f") or in each group."
         )
     return trends
-
-
-def _top_genes(
-    adata: AnnData, key: str, cycle: Cycle, expression: Rows, n: int, least: int = 1
-) -> list[str]:
-    """Rhythmic genes with peaks all round the cycle, in the order of those."""
-    if n < 1:
-        raise ValueError(f"`n_genes` must be at least 1, not {n}.")
-    cells = np.sort(shuffled(np.flatnonzero(np.isfinite(cycle.angle)), MAX_DOTS))
-    sample = Rows(expression.take(cells))
-    if CyclumKeys(key).peak in cycle.record["slots"].get("var", []):
-        table = get.cycle_genes(adata, key=key).dropna(subset="peak")
-    else:
-        # A projected cycle has no scores of its own.
-        scores = score_genes(sample, cycle.angle[cells, None] / TAU, [True])
-        columns = {"r2": scores.r2, "qval": scores.qval, "peak": TAU * scores.peak}
-        table = pd.DataFrame({name: own[0] for name, own in columns.items()}, adata.var_names)
-        table = table.fillna({"peak": 0}).sort_values("qval", kind="stable")
-    table = table.iloc[: min(n_to_show(table["qval"].to_numpy(), least), 2 * n + 150)]
-    # By `r2` alone, housekeeping genes that barely move, but have little noise, would come first.
-    values = sample.source[:, require_genes(adata, list(table.index))]
-    strength = table["r2"].to_numpy() * dense(values).std(axis=0)
-    table = table.iloc[np.argsort(-strength, kind="stable")[: 2 * n + 30]]
-    chosen = table.iloc[spread_by_peak(table["peak"].to_numpy() / TAU, n, 8)]
-    return list(chosen.sort_values("peak").index)

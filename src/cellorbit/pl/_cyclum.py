@@ -2,141 +2,225 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
-from scipy.ndimage import gaussian_filter1d
 
 from .._adata.keys import CyclumKeys
+from .._core.between_samples import histograms
 from .._core.circular import TAU
-from ._canvas import Canvas
-from ._coloring import read_coloring
-from ._colors import Coloring, Groups, Palette
+from ..get._paths import Names
+from ._coloring import color_names, read_coloring
+from ._colors import MAX_ENTRIES, Coloring, Groups, Palette
 from ._cycle import Angles, Cycle, on_dial
-from ._embedding import draw_cells, draw_map, read_embedding
-from ._figure import INK, SEED, Panels
+from ._densities import MIN_CELLS, name_rows, note_row, smoothed
+from ._embedding import add_key, draw_cells, draw_maps, name_embedding, read_embedding
+from ._figure import (
+    INK,
+    LITERAL,
+    SEED,
+    AxesLike,
+    File,
+    Panels,
+    documented,
+    font_size,
+    size_in_points,
+)
+from ._labels import Labels
+from ._legends import ON_DATA, RIGHT, read_legend_loc
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 #: Radii, from the middle out.
 RESTING, NAMES, ARCS, CELLS, BASELINE, TALLEST = 0.2, 0.53, 0.73, (0.8, 0.97), 1.0, 1.45
-#: The densities' kernel is this many degrees over the fifth root of the cells in an average group.
-BANDWIDTH = 35
+#: More groups than this cannot be told apart on the ring, and get a row each.
+MAX_ON_RING = 8
+#: The middle of each degree.
+DEGREES = np.radians(np.arange(360) + 0.5)
 
 
+@documented
 def cyclum(
     adata: AnnData,
     *,
-    color: str | None = None,
+    color: Names | None = None,
     basis: str | None = None,
     palette: Palette = None,
+    size: float | None = None,
+    legend_loc: str | None = RIGHT,
     key: str = "cyclum",
-    ax: Axes | None = None,
+    ax: AxesLike | None = None,
     show: bool | None = None,
-) -> Axes:
+    save: File | None = None,
+) -> Axes | list[Axes]:
     """Cells on the ring, with the density of each group outside it; or their angles on a `basis`.
 
     The ring reads like a clock, from 0 at the top. Resting cells have no meaningful angle: they
     lie in the middle of the ring, and are grey on an embedding. The area under a group's density
-    is the share of its cells that cycle. Coloured by phase, it is one density of all cycling cells.
+    is the share of its cells that cycle, and a group needs ten cycling cells to have one. For more
+    than eight groups the ring is unrolled: each group gets a row, with that share beside it.
 
     Parameters
     ----------
     adata
         Cells x genes, after :func:`cellorbit.tl.cyclum` or :func:`cellorbit.tl.project_cycle`.
     color
-        A column of `obs`, or a gene. By default the angle; on a cell cycle's ring, the phase.
+        A column of `obs` or a gene, or a list of them for a panel each. By default the angle; on a
+        cell cycle's ring, the phase.
     basis
         An embedding to draw on, such as `"umap"`, or `"auto"` for the best one there is.
-    palette
-        Colours for the groups (a list or a mapping), or a colour map or its name.
+    {palette}
+    {size}
+    {legend_loc}
     key
         The `key_added` of the result.
-    ax
-        Where to draw; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
-    The Axes.
+    The Axes, or a list of them if there are several panels.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400)
+    >>> co.tl.cyclum(adata)
+    >>> axes = co.pl.cyclum(adata, color=["stage", "TOP2A"], save="ring.pdf")
     """
-    cycle, phase = Cycle.read(adata, key), CyclumKeys(key).phase
-    if color is None and basis is None and phase in adata.obs.columns:
-        color = phase
-    coloring = cycle.coloring(palette) if color is None else read_coloring(adata, color, palette)
+    cycle, keys = Cycle.read(adata, key), CyclumKeys(key)
+    loc = read_legend_loc(legend_loc, on_map=True)
+    if color is None and basis is None and keys.phase in adata.obs.columns:
+        color = keys.phase
+    names = color_names(color)
+    colorings = [
+        cycle.coloring(palette) if name is None else read_coloring(adata, name, palette)
+        for name in names
+    ]
     embedding = None if basis is None else read_embedding(adata, basis)
+    by_phase = colorings[names.index(keys.phase)] if keys.phase in names else None
 
-    panels = Panels.make(ax)
-    (ax,) = panels.axes
-    if embedding is None:
-        canvas = _draw_ring(ax, cycle, coloring, by_phase=color == phase)
-    else:
-        canvas = draw_map(ax, embedding, coloring)
-    # The ring is its own colour wheel.
-    if embedding is not None or not isinstance(coloring, Angles):
-        canvas.key = coloring.key(ax)
-    cycle.caution(ax)
-    canvas.arrange()
-    return cast(Axes, panels.finish(show))
+    def n_rows(coloring: Coloring) -> int:
+        n_groups = len(coloring.names) if isinstance(coloring, Groups) and embedding is None else 0
+        return n_groups if MAX_ON_RING < n_groups <= MAX_ENTRIES else 0
+
+    def draw(panel: Axes, coloring: Coloring) -> Labels | None:
+        cycle.caution(panel)
+        if isinstance(coloring, Groups) and n_rows(coloring):
+            _draw_rows(panel, cycle, coloring)
+            return None
+        if embedding is not None:
+            labels = draw_cells(panel, embedding.xy, coloring, size)
+            name_embedding(labels, embedding.name)
+            add_key(labels, embedding.xy, coloring, loc)
+            return labels
+        _draw_ring(panel, cycle, coloring, size, by_phase=coloring is by_phase)
+        # The ring is its own colour wheel, and its groups have no one place to be named at.
+        if loc is not None and not isinstance(coloring, Angles):
+            coloring.key(panel, RIGHT if loc == ON_DATA else loc)
+        return None
+
+    height = 1.5 * max(map(n_rows, colorings))
+    panels = Panels.make(ax, save, len(names), shape=(22, 22), min_height=height)
+    draw_maps(panels, names, colorings, draw)
+    return panels.finish(show)
 
 
-def _draw_ring(ax: Axes, cycle: Cycle, coloring: Coloring, *, by_phase: bool) -> Canvas:
+def _draw_ring(
+    ax: Axes, cycle: Cycle, coloring: Coloring, size: float | None, *, by_phase: bool
+) -> None:
     # Cells are spread over the width of the ring, and over the disc, only so that they show.
     depth, turn = np.random.default_rng(SEED).random((2, len(cycle.angle)))
     xy = on_dial(cycle.angle, CELLS[0] + depth * np.ptp(CELLS))
     middle = on_dial(TAU * turn, RESTING * np.sqrt(depth))
     xy[cycle.resting] = middle[cycle.resting]
-    draw_cells(ax, xy, coloring, crowd=1.5)
+    draw_cells(ax, xy, coloring, size, crowd=max(1.5 * np.isfinite(cycle.angle).mean(), 0.3))
 
     everyone = Groups(np.zeros(len(xy), dtype=int), [""], np.array([[0.45, 0.45, 0.45, 1]]))
-    groups = coloring if isinstance(coloring, Groups) else everyone
-    angles = np.radians(np.arange(361) + 0.5)
+    few = isinstance(coloring, Groups) and len(coloring.names) <= MAX_ON_RING
+    groups = coloring if isinstance(coloring, Groups) and few else everyone
     heights = _densities(cycle.angle, everyone if by_phase else groups)
     if by_phase:
         # Phases are stretches of one density. Apart, they would spill over each other's arcs, and
         # G1's would be flattened by the resting cells that it includes.
-        arcs = {
-            name: (angles[:-1] - start) % TAU < end - start for name, start, end in cycle.phases
-        }
-        heights = heights * np.array([arcs.get(name, angles[:-1] < 0) for name in groups.names])
-    baseline = on_dial(angles, BASELINE)
-    outlines = [baseline]
+        arcs = {name: (DEGREES - start) % TAU < end - start for name, start, end in cycle.phases}
+        heights = heights * np.array([arcs.get(name, DEGREES < 0) for name in groups.names])
+    closed = np.arange(361) % 360
+    baseline = on_dial(DEGREES[closed], BASELINE)
     for height, name, color in zip(heights, groups.names, groups.colors, strict=True):
-        radius = BASELINE + (TALLEST - BASELINE) * height[np.arange(361) % 360]
-        outlines.append(on_dial(angles, radius))
-        shade = min(0.25, 0.6 / len(groups.names))
-        ax.fill(*np.vstack([outlines[-1], baseline[::-1]]).T, color=color, alpha=shade, lw=0)
+        outline = on_dial(DEGREES, BASELINE + (TALLEST - BASELINE) * height)[closed]
+        # Fills that overlap would mix into colours that are in no legend.
+        if by_phase or len(groups.names) == 1:
+            ax.fill(*np.vstack([outline, baseline[::-1]]).T, color=color, alpha=0.3, lw=0)
         # Where a group has no cells, its line would only paint over the others'.
-        line = np.where((radius > BASELINE + 0.004)[:, None], outlines[-1], np.nan)
-        ax.plot(*line.T, color=color, lw=1.1, label=f"_density {name}")
+        line = np.where((height[closed] > 0.01)[:, None], outline, np.nan)
+        ax.plot(*line.T, color=color, lw=1.4, label=f"_density {name}")
     ax.plot(*baseline.T, color="0.6", lw=0.6)
+    ax.update_datalim(on_dial(DEGREES, (BASELINE + TALLEST) / 2))
+    ax.margins(0.01)
 
-    canvas = Canvas(ax, np.vstack(outlines))
+    font = min(font_size(), size_in_points(ax).min() / 22)
+    style: dict[str, Any] = {
+        "ha": "center",
+        "va": "center",
+        "color": INK,
+        "fontsize": font,
+    } | LITERAL
     for _, start, end in cycle.phases or [("", 0, TAU)]:
         _draw_arc(ax, start, end)
     for name, angle in cycle.marks:
-        canvas.text(on_dial(angle, NAMES - 0.04 * (not cycle.phases)), name, 0.13, color=INK)
+        x, y = on_dial(angle, NAMES - 0.04 * (not cycle.phases))
+        ax.text(x, y, name, **style)
         if not cycle.phases:
             ax.plot(*on_dial(angle, ARCS - np.array([0, 0.05])).T, color=INK, lw=0.8)
     if cycle.resting.any():
-        share = cycle.resting.mean()
-        percent = "<1" if share < 0.005 else ">99" if 0.995 < share < 1 else f"{100 * share:.0f}"
-        canvas.text((0, -RESTING - 0.07), f"{percent}% resting", 0.09, color=INK)
-    return canvas
+        text = f"{_percent(cycle.resting.mean())} resting"
+        ax.text(0, -RESTING - 0.08, text, **style).set_fontsize(0.75 * font)
+
+
+def _draw_rows(ax: Axes, cycle: Cycle, groups: Groups) -> None:
+    """The ring unrolled: each group's density at its own scale, beside its cycling share."""
+    x = DEGREES * cycle.period / TAU
+    n_cycling, sizes = _counts(cycle.angle, groups).sum(axis=1), np.bincount(groups.codes + 1)[1:]
+    for row, height in enumerate(_densities(cycle.angle, groups)):
+        color, base, height = groups.colors[row], row + 0.45, height / (height.max() or 1)
+        ax.axhline(base, color="0.8", lw=0.5, zorder=0)
+        ax.fill_between(
+            x, base, base - 0.85 * height, color=color, lw=0, label=f"_density {groups.names[row]}"
+        )
+        if n_cycling[row] < MIN_CELLS:
+            own = cycle.angle[groups.codes == row] * cycle.period / TAU
+            ax.vlines(own[np.isfinite(own)], base - 0.25, base, color=color, lw=0.8)
+        note_row(ax, row, f"{_percent(n_cycling[row] / sizes[row])} of {sizes[row]:,}")
+    name_rows(ax, groups.names)
+    note_row(ax, -0.5, "Cycling", va="bottom")
+    cycle.mark_axis(ax, lines=True)
+    ax.set_xlabel(cycle.label)
+
+
+def _percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 < share < 1 else f"{share:.0%}"
+
+
+def _counts(angle: np.ndarray, groups: Groups) -> np.ndarray:
+    """(groups, degrees) numbers of cycling cells."""
+    position = np.where(groups.known, angle / TAU, np.nan)
+    return histograms(
+        position, np.ones(len(angle)), groups.codes.astype(int), len(groups.names), 360
+    )
 
 
 def _densities(angle: np.ndarray, groups: Groups) -> np.ndarray:
-    """Groups x degrees, relative to the highest."""
-    cells = np.isfinite(angle) & groups.known
-    counts = np.zeros((len(groups.names), 360))
-    np.add.at(counts, (groups.codes[cells], np.degrees(angle[cells]).astype(int) % 360), 1)
-    sizes = np.bincount(groups.codes[groups.known], minlength=len(counts))
-    width = BANDWIDTH / max(cells.sum() / max(counts.any(axis=1).sum(), 1), 1) ** 0.2
-    density = gaussian_filter1d(counts / sizes[:, None], width, mode="wrap")
+    """(groups, degrees) shares of each group's cells, relative to the highest."""
+    density = np.zeros((len(groups.names), 360))
+    for row, counts in enumerate(_counts(angle, groups)):
+        if counts.sum() >= MIN_CELLS:
+            density[row] = (
+                smoothed(counts, counts.sum(), periodic=True) / (groups.codes == row).sum()
+            )
     return density / (density.max(initial=0) or 1)
 
 

@@ -11,12 +11,11 @@ from matplotlib.ticker import MaxNLocator
 from .._adata.keys import RemovalKeys
 from .._adata.results import read_result
 from ._coloring import read_coloring
-from ._colors import COLORS, Palette
-from ._curves import legend_above
+from ._colors import COLORS, Coloring, Palette
 from ._cycle import Cycle
-from ._embedding import Embedding, cells_per_panel, draw_map, read_embedding
-from ._figure import INK, AxesLike, Panels, plain_chart, set_title
-from ._legends import Entries, outside, swatch
+from ._embedding import add_key, cells_per_panel, draw_cells, read_embedding
+from ._figure import INK, AxesLike, File, Panels, documented, plain_chart, set_title
+from ._legends import RIGHT, legend_above, read_legend_loc, swatch
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -26,8 +25,14 @@ N_COMPONENTS = 10
 GREY = "0.6"
 
 
+@documented
 def cycle_dimensions(
-    adata: AnnData, *, key: str = "cyclum", ax: Axes | None = None, show: bool | None = None
+    adata: AnnData,
+    *,
+    key: str = "cyclum",
+    ax: Axes | None = None,
+    show: bool | None = None,
+    save: File | None = None,
 ) -> Axes:
     """The loss of Cyclum beside that of a PCA with as many dimensions.
 
@@ -40,21 +45,26 @@ def cycle_dimensions(
         Cells x genes, after :func:`cellorbit.tl.cyclum`.
     key
         The `key_added` of the result.
-    ax
-        Where to draw; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
     The Axes.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400, n_types=2)
+    >>> co.tl.cyclum(adata)
+    >>> ax = co.pl.cycle_dimensions(adata)
     """
     table = read_result(adata, key, "cyclum").get("dimensions")
     if table is None:
         raise ValueError(
             f"adata.uns[{key!r}] has no losses. If it was projected, plot the reference."
         )
-    panels = Panels.make(ax)
+    panels = Panels.make(ax, save)
     (ax,) = panels.axes
     size, chosen = table["n_linear"].to_numpy() + 1, table["chosen"].to_numpy(dtype=bool)
     loss = table["cyclum_loss"].to_numpy()
@@ -66,18 +76,22 @@ def cycle_dimensions(
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     plain_chart(ax)
     panels.label("Dimensions", "Reconstruction loss")
-    legend_above(Entries(ax, [str(line.get_label()) for line in handles], handles))
+    legend_above(ax, handles, [str(line.get_label()) for line in handles])
     return cast(Axes, panels.finish(show))
 
 
+@documented
 def remove_cycle(
     adata: AnnData,
     *,
     color: str | None = None,
     palette: Palette = None,
+    size: float | None = None,
+    legend_loc: str | None = RIGHT,
     key: str = "cycle_removed",
     ax: AxesLike | None = None,
     show: bool | None = None,
+    save: File | None = None,
 ) -> list[Axes]:
     """The first two principal components before and after, and how much of each is cycle.
 
@@ -90,35 +104,42 @@ def remove_cycle(
         Cells x genes, after :func:`cellorbit.tl.remove_cycle`.
     color
         A column of `obs`, or a gene; by default the angle, with resting cells in grey.
-    palette
-        Colours for the groups (a list or a mapping), or a colour map or its name.
+    {palette}
+    {size}
+    {legend_loc}
     key
         The `key_added` of the removal.
-    ax
-        Three Axes; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
     The three Axes.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400, n_types=2)
+    >>> co.tl.cyclum(adata)
+    >>> co.tl.remove_cycle(adata)
+    >>> before, after, bars = co.pl.remove_cycle(adata, color="cell_type")
     """
     record = read_result(adata, key, "remove_cycle")
+    loc = read_legend_loc(legend_loc, on_map=True)
+    coloring: Coloring
     if color is None:
         coloring = Cycle.read(adata, record["params"]["key"]).coloring(palette)
     else:
-        coloring = read_coloring(adata, color, palette)  # type: ignore[assignment]
+        coloring = read_coloring(adata, color, palette)
     keys = RemovalKeys(key)
     maps = {"before": read_embedding(adata, keys.before), "after": read_embedding(adata, keys.pca)}
 
-    panels = Panels.make(ax, 3, shape=(21, 17))
-    between = outside(panels, coloring.key(panels.axes[0]))
+    panels, drawn = Panels.make(ax, save, 3, shape=(19, 16)), []
     for panel, (when, (xy, _)) in zip(panels.axes, maps.items(), strict=False):
-        canvas = draw_map(panel, Embedding(xy, ""), coloring, most=cells_per_panel(adata.n_obs, 2))
+        drawn.append(draw_cells(panel, xy, coloring, size, most=cells_per_panel(adata.n_obs, 2)))
         share = record["report"].loc["expression", when]
         set_title(panel, f"PC1 and PC2 {when}\nCycle in all genes: {share:.1%}")
-        canvas.key = between if when == "before" else None
-        canvas.arrange()
+    add_key(drawn[1], maps["after"].xy, coloring, loc)
 
     bars, table = panels.axes[2], record["components"].iloc[:N_COMPONENTS]
     at = np.arange(1, len(table) + 1)
@@ -127,5 +148,8 @@ def remove_cycle(
     bars.set(xlabel="Principal component", ylabel="Cycle (% of variance)", xlim=(0.4, at[-1] + 0.6))
     bars.set_xticks(at[:: 1 + (len(at) > 6)])
     plain_chart(bars)
-    legend_above(Entries(bars, ["before", "after"], [swatch(GREY), swatch(COLORS[0])]))
+    legend_above(bars, [swatch(GREY), swatch(COLORS[0])], ["before", "after"])
+    panels.grow()
+    panels.lay_out()
+    drawn[1].place()
     return cast(list[Axes], panels.finish(show))

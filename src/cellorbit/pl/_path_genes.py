@@ -2,111 +2,139 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from .. import get
-from .._adata.columns import obs_column
-from .._adata.keys import CpvgtiKeys
-from .._adata.matrices import Survey
-from .._adata.velocity import velocity_genes
-from .._core.blocks import Rows
-from .._core.trends import GRID, Trend, score_genes
-from ..get._paths import Names, Paths, as_list, best_first, fit_trends, log_expression, read_values
-from ._colors import Palette, path_colors
+from ..get._paths import Names, Paths, as_list
+from ..get._top_genes import cascade_genes, marker_genes
+from ..get._trends import is_column, require_paths
+from ._colors import Palette, named_colors, path_colors
 from ._curves import (
-    add_legend,
-    add_scale,
     draw_curve,
     draw_heatmap,
     expression_label,
+    finish_heatmaps,
     heatmap_height,
-    n_to_show,
     path_names,
-    spread_by_peak,
+    paths_to_draw,
+    strokes,
 )
-from ._figure import AxesLike, Panels, set_title, shuffled
-from ._legends import Entries
+from ._figure import LITERAL, AxesLike, File, Panels, documented, set_title, wrapped
+from ._legends import BOTTOM, read_legend_loc, shared_legend
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: Without a stored ranking, genes are chosen on about this many cells. Their curves come from all.
-SCORED = 5000
 
-
+@documented
 def gene_trends(
     adata: AnnData,
     *,
     genes: Names | None = None,
     paths: Names | None = None,
+    groupby: str | None = None,
     layer: str | None = None,
     palette: Palette = None,
+    legend_loc: str | None = BOTTOM,
     key: str = "cpvgti",
     ax: AxesLike | None = None,
     show: bool | None = None,
+    save: File | None = None,
 ) -> Axes | list[Axes]:
     """The curves of :func:`cellorbit.get.gene_trends`: a panel a gene, and a curve a path.
 
-    Each path has its own pseudotime, so the curves of a shared trunk need not coincide. With more
-    than ten paths the bands are left out.
+    With `groupby`, there is a panel for each gene on each path, and a curve for each group. The
+    lineages share one clock, so their trunk peaks in one place. More than six curves have no bands.
 
     Parameters
     ----------
     adata
         Cells x genes, after :func:`cellorbit.tl.cpvgti`.
     genes
-        Names of genes. By default those that set each path apart, or failing those, that change
-        most clearly along it: four to six, or as many as `ax` has Axes.
-    paths
-        Paths, by ID, by label or by the cell type that they end in; by default all.
+        Names of genes, or of numeric columns of `obs`: `"cyclum_cycling"` shows where cells leave
+        the cycle. By default the genes that set each path apart, or failing those, that change most
+        clearly along it: four to six, or as many as `ax` has room for.
+    {paths}
+    groupby
+        A column of `obs`, such as a condition. The bands say how well its cells fix each curve; the
+        test between samples is :func:`cellorbit.tl.compare_paths`.
     layer
         A layer, such as `"velocity"`, to draw as it is; by default log expression.
-    palette
-        Colours for the paths (a list, or a mapping by name), or a colour map or its name.
+    {palette}
+    {legend_loc}
     key
         The `key_added` of the paths.
-    ax
-        An Axes for each gene; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
-    The Axes of one gene, or a list of them.
-    """
-    chosen, source = Paths.read(adata, key, paths), read_values(adata, layer)
-    if genes is None:
-        n_genes = (4 if len(chosen.ids) <= 4 else 6) if ax is None else np.size(ax)  # type: ignore[arg-type]
-        scores = _scores(adata, source, layer, key, chosen).groupby("path", sort=False)
-        turns = zip_longest(*(_cascade(table, n_genes, n_genes) for _, table in scores))
-        genes = as_list([gene for turn in turns for gene in turn if gene is not None])[:n_genes]
-    genes = as_list(genes)
-    trends = _trends(adata, source, genes, chosen)
-    colors = path_colors(adata, chosen, CpvgtiKeys(key).path, palette)
-    rows = zip(chosen.ids, path_names(chosen), colors, strict=True)
-    drawn = [row for row in rows if row[0] in trends]
+    The Axes, or a list of them; with `groupby`, each gene's paths in turn.
 
-    panels = Panels.make(ax, len(genes))
-    for index, (panel, gene) in enumerate(zip(panels.axes, genes, strict=True)):
-        for path, name, color in drawn:
-            draw_curve(panel, GRID, trends[path].band(index), color, name, len(drawn))
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
+    >>> adata.obs["sex"] = np.tile(["female", "male"], 300)
+    >>> axes = co.pl.gene_trends(adata, genes="true_progress", groupby="sex")  # doctest: +SKIP
+    """
+    chosen, loc = _read_paths(adata, key, paths), read_legend_loc(legend_loc)
+    if genes is None:
+        per_gene = len(chosen.ids) if groupby else 1
+        n_genes = 4 if len(chosen.ids) <= 4 or groupby else 6
+        n_genes = n_genes if ax is None else max(np.size(ax) // per_gene, 1)  # type: ignore[arg-type]
+        genes = marker_genes(adata, key, chosen, layer, n_genes)
+    genes = as_list(genes)
+    table = _trends(adata, key, chosen, genes, layer, groupby)
+    names = dict(zip(chosen.ids, path_names(chosen), strict=True))
+    drawn = list(table["path"].unique())
+    if groupby is None:
+        colors = dict(zip(chosen.ids, path_colors(adata, chosen, key, palette), strict=True))
+        curves = {path: (names[path], colors[path]) for path in drawn}
+    else:
+        groups = list(table["group"].unique())
+        colors = dict(zip(groups, named_colors(adata, groupby, groups, palette), strict=True))
+        curves = {group: (group, colors[group]) for group in groups}
+
+    slots = [(gene, path) for gene in genes for path in (drawn if groupby else [None])]
+    n_columns = len(drawn) if groupby and len(drawn) > 1 else None
+    panels = Panels.make(ax, save, len(slots), n_columns=n_columns)
+    unit = layer or expression_label(table.loc[table["gene"].isin(adata.var_names), "mean"])
+    columns = [gene for gene in genes if is_column(adata, gene)]
+    for index, (panel, (gene, path)) in enumerate(zip(panels.axes, slots, strict=True)):
+        own = table[(table["gene"] == gene) & ((table["path"] == path) | (path is None))]
+        for curve, rows in own.groupby("group" if groupby else "path", sort=False):
+            name, color = curves[curve]
+            band = rows[["mean", "lower", "upper"]].to_numpy().T
+            draw_curve(panel, rows["pseudotime"].to_numpy(), band, color, name, len(curves))
         if layer is not None and panel.dataLim.y0 < 0 < panel.dataLim.y1:
             panel.axhline(0, color="0.75", lw=0.6, zorder=0)
-        _mark_axis(panel)
-        set_title(panel, gene, fontstyle="italic")
-    panels.label("Pseudotime", layer or expression_label(trends.values()))
-    lines = [Line2D([], [], color=color, lw=2) for _, _, color in drawn]
-    add_legend(panels, Entries(panels.axes[0], [name for _, name, _ in drawn], lines))
+        _mark_axis(panel, 0, 1)
+        font = "normal" if gene in columns else "italic"
+        if n_columns is None:
+            set_title(panel, gene, fontstyle=font)
+            if gene not in columns and (columns or index % panels.n_columns == 0):
+                panel.set_ylabel(unit, **LITERAL)
+            continue
+        # A grid of genes by paths.
+        if index % n_columns:
+            panel.sharey(panels.axes[index - index % n_columns])
+        if index % n_columns == 0 or panels.figure is None:
+            panel.set_ylabel(gene if gene in columns else f"{gene}\n{unit}", **LITERAL)
+        if index < n_columns or panels.figure is None:
+            set_title(panel, wrapped(names[str(path)]))
+    panels.label("Pseudotime")
+    entries, shades = zip(*curves.values(), strict=True)
+    shared_legend(panels, strokes(shades), entries, loc)
     return panels.finish(show)
 
 
+@documented
 def path_heatmap(
     adata: AnnData,
     *,
@@ -118,6 +146,7 @@ def path_heatmap(
     key: str = "cpvgti",
     ax: AxesLike | None = None,
     show: bool | None = None,
+    save: File | None = None,
 ) -> Axes | list[Axes]:
     """The trends of many genes, in the order of their peaks: a panel a path.
 
@@ -133,98 +162,71 @@ def path_heatmap(
         change most clearly in each stretch of it.
     n_genes
         The most to choose for each path, if `genes` is not given.
-    paths
-        Paths, by ID, by label or by the cell type that they end in; by default all.
+    {paths}
     layer
         A layer, such as `"velocity"`, to draw as it is; by default log expression.
     palette
         A colour map or its name.
     key
         The `key_added` of the paths.
-    ax
-        An Axes for each path; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
     The Axes of one path, or a list of them.
-    """
-    chosen, source = Paths.read(adata, key, paths), read_values(adata, layer)
-    if genes is not None:
-        rows = dict.fromkeys(chosen.ids, as_list(genes))
-    elif n_genes < 1:
-        raise ValueError(f"`n_genes` must be at least 1, not {n_genes}.")
-    else:
-        scores = _scores(adata, source, layer, key, chosen).groupby("path", sort=False)
-        rows = {path: _cascade(table, n_genes, n_genes // 4) for path, table in scores}
-    every = pd.Index(as_list([gene for names in rows.values() for gene in names]))
-    trends = _trends(adata, source, list(every), chosen)
-    names = dict(zip(chosen.ids, path_names(chosen), strict=True))
-    drawn = [path for path in rows if path in trends]
 
-    panels = Panels.make(ax, len(drawn), min_height=heatmap_height(max(map(len, rows.values()))))
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
+    >>> ax = co.pl.path_heatmap(adata, paths="Neuron", n_genes=12)  # doctest: +SKIP
+    """
+    chosen = _read_paths(adata, key, paths)
+    if genes is None:
+        rows = cascade_genes(adata, key, chosen, layer, n_genes)
+    else:
+        rows = dict.fromkeys(chosen.ids, as_list(genes))
+    every = as_list([gene for names in rows.values() for gene in names])
+    table = _trends(adata, key, chosen, every, layer, None)
+    names = dict(zip(chosen.ids, path_names(chosen), strict=True))
+    drawn = [path for path in table["path"].unique() if path in rows]
+
+    height = heatmap_height(max(map(len, rows.values())))
+    panels, heatmaps = Panels.make(ax, save, len(drawn), shape=(18, 12), min_height=height), []
     for panel, path in zip(panels.axes, drawn, strict=True):
-        means = trends[path].mean[:, every.get_indexer(rows[path])]
-        image = draw_heatmap(panel, means, rows[path], 1, palette)
-        _mark_axis(panel)
+        means = table[table["path"] == path].pivot(
+            index="pseudotime", columns="gene", values="mean"
+        )
+        heatmaps.append(draw_heatmap(panel, means[rows[path]].to_numpy(), rows[path], 1, palette))
+        _mark_axis(panel, *means.dropna(how="all").index[[0, -1]])
         set_title(panel, names[path])
     panels.label("Pseudotime")
-    add_scale(panels, image, layer or "Expression")
+    finish_heatmaps(panels, heatmaps, layer or "Expression")
     return panels.finish(show)
 
 
-def _mark_axis(ax: Axes) -> None:
-    ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-    ax.set_xlim(0, 1)
+def _read_paths(adata: AnnData, key: str, paths: Names | None) -> Paths:
+    """The paths to draw. If none has any support, all are drawn, and marked as such."""
+    chosen = paths_to_draw(adata, key, paths)
+    return chosen if chosen.ids else require_paths(Paths.read(adata, key))
 
 
-def _trends(adata: AnnData, source: Rows, genes: list[str], chosen: Paths) -> dict[str, Trend]:
-    """The trends of the paths that have cells enough."""
-    fitted = zip(chosen.ids, fit_trends(adata, source, genes, chosen), strict=True)
-    trends = {path: trend for path, trend in fitted if np.isfinite(trend.r2).all()}
-    if not trends:
-        raise ValueError("These paths have too few cells for a trend.")
-    return trends
+def _mark_axis(ax: Axes, start: float, end: float) -> None:
+    ticks = [0, 0.5, 1] if end - start > 0.6 else np.linspace(0, 1, 6)
+    ax.set_xticks(ticks, [f"{tick:.1g}" for tick in ticks])
+    ax.set_xlim(start, end)
 
 
-def _scores(
-    adata: AnnData, source: Rows, layer: str | None, key: str, chosen: Paths
+def _trends(
+    adata: AnnData, key: str, paths: Paths, genes: list[str], layer: str | None, groupby: str | None
 ) -> pd.DataFrame:
-    """The genes of these paths, best first: as stored for this fit, or else scored now."""
-    stored = adata.uns.get("rank_path_genes")
-    fit = stored.get("sources", {}).get(key) if isinstance(stored, Mapping) else None
-    if fit is not None and np.asarray(fit).item() == chosen.record["id"]:
-        table = get.path_genes(adata, paths=chosen.ids)
-    else:
-        rows = source if layer is None else log_expression(adata)
-        every, cells = Paths.read(adata, key), _sample(adata, key)
-        scores = score_genes(Rows(rows.take(cells)), every.times[cells], every.loops)
-        table = best_first(pd.DataFrame(scores.columns(every.ids, adata.var_names)), chosen.ids)
-    if layer is not None:
-        survey = Survey.of(source)
-        usable = np.isfinite(survey.gene_totals) & survey.expressed
-        usable &= velocity_genes(adata, layer)
-        table = table[table["gene"].isin(adata.var_names[usable])]
+    """The table of `get.gene_trends`, without the paths that have too few cells for any."""
+    table = get.gene_trends(
+        adata, genes=genes, paths=paths.ids, groupby=groupby, layer=layer, key=key
+    )
+    table = table[table.groupby("path")["mean"].transform("count") > 0]
     if table.empty:
-        raise ValueError("These paths have too few cells, or no gene has values, for a trend.")
+        raise ValueError("These paths have too few cells for a trend.")
     return table
-
-
-def _sample(adata: AnnData, key: str) -> np.ndarray:
-    """Cells from each population in turn, so that a rare end keeps its own."""
-    cells = shuffled(np.arange(adata.n_obs))
-    population = obs_column(adata, CpvgtiKeys(key).population, allow_missing=True)
-    turn = pd.Series(cells).groupby(pd.factorize(population)[0][cells]).cumcount()
-    return np.sort(cells[np.argsort(turn.to_numpy(), kind="stable")[:SCORED]])
-
-
-def _cascade(scores: pd.DataFrame, n: int, n_markers: int) -> list[str]:
-    """Up to so many of a path's own markers, then the clearest genes of each stretch of it."""
-    scores = scores.drop_duplicates("gene")
-    markers = scores[scores["specificity"] > 0].iloc[:n_markers]
-    rest = scores.drop(markers.index).nlargest(8 * n, "r2")
-    # Noise is let in only to fill a panel a gene, where it shows for what it is.
-    rest = rest.iloc[: n_to_show(rest["qval"].to_numpy(), n if n_markers == n else 1)]
-    chosen = spread_by_peak(rest["peak"].to_numpy(), n - len(markers), 8)
-    return [*markers["gene"], *rest["gene"].iloc[chosen]]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,14 @@ from .._adata.columns import obs_column
 from .._adata.keys import CpvgtiKeys
 from .._adata.results import read_result
 from .._core.lowrank import reciprocal
-from ._canvas import Canvas
-from ._coloring import trajectory_coloring
+from ..get._paths import Names
+from ._coloring import color_names, trajectory_coloring
 from ._colors import Coloring, Groups, Palette, Values
-from ._embedding import draw_cells, read_embedding
-from ._figure import FAINT, INK, Panels, size_in_points
+from ._curves import UNSUPPORTED
+from ._embedding import add_key, draw_cells, draw_maps, map_shape, name_embedding, read_embedding
+from ._figure import FAINT, INK, AxesLike, File, Panels, documented, size_in_points
+from ._labels import Labels
+from ._legends import RIGHT, read_legend_loc
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -31,16 +35,20 @@ RIDGE = 0.05
 BACKGROUND = 20_000
 
 
+@documented
 def population_graph(
     adata: AnnData,
     *,
-    color: str | None = None,
+    color: Names | None = None,
     basis: str | None = None,
     palette: Palette = None,
+    size: float | None = None,
+    legend_loc: str | None = RIGHT,
     key: str = "cpvgti",
-    ax: Axes | None = None,
+    ax: AxesLike | None = None,
     show: bool | None = None,
-) -> Axes:
+    save: File | None = None,
+) -> Axes | list[Axes]:
     """The populations over an embedding, with their velocities and the edges between them.
 
     A population lies at the median of its cells, with an area that grows with their number. Its
@@ -52,23 +60,28 @@ def population_graph(
     adata
         Cells x genes, after :func:`cellorbit.tl.cpvgti`.
     color
-        A column of `obs`, or a gene: each population shows its commonest group, the median
-        of a column or the mean of a gene. By default the `groupby` of the fit, or else the
-        pseudotime.
-    basis
-        The embedding; by default the best there is, as in :func:`cellorbit.pl.cpvgti`.
-    palette
-        Colours for the groups (a list or a mapping), or a colour map or its name.
+        A column of `obs` or a gene, or a list of them for a panel each. A population shows its
+        commonest group, the median of a column or the mean of a gene. By default the `groupby` of
+        the fit, or else the pseudotime.
+    {basis}
+    {palette}
+    {size}
+    {legend_loc}
     key
         The `key_added` of the result.
-    ax
-        Where to draw; by default a new figure.
-    show
-        Whether to show the figure; by default as `scanpy.settings.autoshow`, unless `ax` is given.
+    {ax}
+    {show}
+    {save}
 
     Returns
     -------
-    The Axes.
+    The Axes, or a list of them if there are several panels.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
+    >>> ax = co.pl.population_graph(adata)  # doctest: +SKIP
     """
     record, keys = read_result(adata, key, "cpvgti"), CpvgtiKeys(key)
     embedding, ids = read_embedding(adata, basis), record["populations"].index
@@ -76,13 +89,34 @@ def population_graph(
     member = ids.get_indexer(obs_column(adata, keys.population, allow_missing=True))
     # Populations that a subset has emptied are NaN, which matplotlib leaves out.
     nodes = pd.DataFrame(xy).groupby(member).median().reindex(range(len(ids))).to_numpy()
-    present = np.isfinite(nodes).all(axis=1)
-    coloring = trajectory_coloring(adata, record, key, color, palette)
-    coloring = _by_population(coloring, member, len(ids), color not in {None, *adata.obs.columns})
+    names, loc = color_names(color), read_legend_loc(legend_loc, on_map=True)
+    colorings = [
+        _by_population(
+            trajectory_coloring(adata, record, key, name, palette),
+            member,
+            len(ids),
+            is_gene=name not in {None, *adata.obs.columns},
+        )
+        for name in names
+    ]
 
-    panels = Panels.make(ax)
-    (ax,) = panels.axes
-    draw_cells(ax, xy, None, most=BACKGROUND)
+    def draw(panel: Axes, coloring: Coloring) -> Labels:
+        labels = draw_cells(panel, xy, None, size, most=BACKGROUND)
+        _draw_graph(panel, record, nodes, member, coloring)
+        name_embedding(labels, embedding.name)
+        add_key(labels, nodes, coloring, loc)
+        return labels
+
+    panels = Panels.make(ax, save, len(names), shape=map_shape(xy, 24))
+    draw_maps(panels, names, colorings, draw)
+    return panels.finish(show)
+
+
+def _draw_graph(
+    ax: Axes, record: Mapping[str, Any], nodes: np.ndarray, member: np.ndarray, coloring: Coloring
+) -> None:
+    """Edges, routes, populations at their (populations, 2) `nodes`, and velocities."""
+    ids, present = record["populations"].index, np.isfinite(nodes).all(axis=1)
     unit = size_in_points(ax).min() / 200
 
     edges = record["edges"]
@@ -91,6 +125,8 @@ def population_graph(
     widths = unit * (0.15 + 1.2 * edges["probability"].to_numpy()[drawn])
     ax.add_collection(LineCollection(nodes[ends[drawn]], lw=widths, color="0.62", label="_edges"))
     for path, route in record["routes"].sort_values("step").groupby("path", observed=True):
+        if record["paths"].loc[path, "support"] < UNSUPPORTED:
+            continue
         stops = ids.get_indexer(route["population"])
         stops = np.append(stops, stops[0]) if record["paths"].loc[path, "loop"] else stops
         ax.plot(*nodes[stops].T, color="0.4", lw=1.1 * unit, label=f"_route {path}")
@@ -103,11 +139,11 @@ def population_graph(
     ax.scatter(x, y, s=area, color=colors, ec="white", lw=0.4, zorder=4, label="_populations")
     moves = _embed(record["centers"][present], record["velocities"][present], nodes[present])
     speed = np.linalg.norm(moves, axis=1, keepdims=True)
+    if not speed.any():
+        return
     # Speeds differ a hundredfold, and an arrow must stick out from under its dot to be seen.
-    moves *= reciprocal(speed) * (0.55 + 0.6 * speed / (speed.max() or 1))
-    moves *= (np.nanmax(xy, axis=0) - np.nanmin(xy, axis=0)).max() * min(
-        0.08, 0.45 / np.sqrt(len(sizes))
-    )
+    moves *= reciprocal(speed) * (0.55 + 0.6 * speed / speed.max())
+    moves *= max(ax.dataLim.size) * min(0.08, 0.45 / np.sqrt(len(sizes)))
     arrow = {
         "units": "inches",
         "width": 0.8 * unit / 72,
@@ -116,14 +152,10 @@ def population_graph(
         "label": "_velocities",
     }
     ax.quiver(x, y, *moves.T, angles="xy", scale_units="xy", scale=1, zorder=3, **arrow)
-    canvas = Canvas(ax, np.vstack([xy, nodes[present] + moves]))
-    canvas.name_map(embedding.name, xy)
-    canvas.key = coloring.key(ax)
-    canvas.arrange()
-    return cast(Axes, panels.finish(show))
+    ax.update_datalim(nodes[present] + moves)
 
 
-def _by_population(coloring: Coloring, member: np.ndarray, n: int, is_gene: bool) -> Coloring:
+def _by_population(coloring: Coloring, member: np.ndarray, n: int, *, is_gene: bool) -> Coloring:
     """Each population's commonest group, or its typical value."""
     cells = coloring.known & (member >= 0)
     if isinstance(coloring, Values):
