@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cellorbit._core.between_samples import Design, compare_means, compare_samples
+from cellorbit._core.between_samples import (
+    Design,
+    compare_composition,
+    compare_means,
+    compare_samples,
+    gene_prior,
+)
 
 
 def design(group, pair=None):
@@ -36,18 +42,34 @@ def test_shrinking_keeps_the_level_and_gains_power(seed):
     noise = np.outer(rng.uniform(0.5, 2, 6), rng.lognormal(-5, 1, 6000))
     values = rng.normal(0, np.sqrt(noise + rng.lognormal(-4.5, 0.8, 6000)))
     values[3:, :100] += 0.9
-    shrunk, alone = (compare_samples(values, noise, layout, shrink=own) for own in (True, False))
+    shrunk, alone = (
+        compare_samples(values, noise, layout, prior=own) for own in (gene_prior, None)
+    )
     assert 0.035 < (shrunk.pval[1, 100:] < 0.05).mean() < 0.065
     assert (shrunk.pval[1, 100:] < 0.001).mean() < 0.003
     assert (shrunk.pval[1, :100] < 1e-4).mean() > 0.3 + (alone.pval[1, :100] < 1e-4).mean()
-    np.testing.assert_array_equal(np.abs(shrunk.effect[1]) > shrunk.margin(1), shrunk.pval[1] < 0.05)
+    np.testing.assert_array_equal(
+        np.abs(shrunk.effect[1]) > shrunk.margin(1), shrunk.pval[1] < 0.05
+    )
 
 
 def test_a_feature_that_varies_more_than_any_other_is_not_overruled():
     values = np.random.default_rng(0).normal(0, 0.01, (6, 2000))
     values[:, 0] = [0, 1, 0, 1, 0, 1]
     layout = design([0, 0, 0, 1, 1, 1])
-    assert compare_samples(values, np.full((6, 2000), 1e-4), layout, shrink=True).pval[1, 0] > 0.3
+    assert (
+        compare_samples(values, np.full((6, 2000), 1e-4), layout, prior=gene_prior).pval[1, 0] > 0.3
+    )
+
+
+@pytest.mark.parametrize("scatter", [[0.3, 0.3], [0.3] * 4, [0, 0, 0, 0.6]])
+def test_shares_that_inform_each_other_keep_the_level(scatter):
+    rng, layout, p = np.random.default_rng(0), design([0, 0, 0, 1, 1, 1]), []
+    for _ in range(300):
+        sizes = 0.5 ** np.arange(len(scatter)) * rng.lognormal(0, scatter, (6, len(scatter)))
+        p.append(compare_composition(rng.poisson(200 * sizes), layout)["pval"][1])
+    assert (np.array(p) < 0.05).mean() < 0.075
+    assert (np.array(p) < 0.05).mean(axis=0).max() < 0.12
 
 
 def test_a_test_needs_two_samples_that_take_part_in_each_group():

@@ -117,7 +117,9 @@ def test_pairs_reveal_what_donors_hide():
     assert paired < 0.05 < unpaired
 
 
-@pytest.mark.parametrize(("n_samples", "key", "reason"), [(4, "sample", "two samples"), (6, None, "`sample_key`")])
+@pytest.mark.parametrize(
+    ("n_samples", "key", "reason"), [(4, "sample", "two samples"), (6, None, "`sample_key`")]
+)
 def test_without_replicates_there_are_effects_but_no_test(n_samples, key, reason):
     adata = study()[0]
     adata = adata[adata.obs["sample"] < n_samples].copy()

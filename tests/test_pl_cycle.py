@@ -1,9 +1,11 @@
 """What the plots of the cycle draw."""
 
+import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from cycle_data import fitted
 from matplotlib.colors import to_rgba_array
 from test_pl_support import (
     PEAKS,
@@ -20,6 +22,8 @@ from test_pl_support import (
 )
 
 import cellorbit as co
+from cellorbit._adata.gene_values import log_expression
+from cellorbit._adata.matrices import reread_expression
 
 
 @pytest.fixture
@@ -220,3 +224,18 @@ def test_removal_shows_before_then_after(adata):
         np.testing.assert_allclose(by_x(points(ax, "_cells")), by_x(factor * adata.obsm["X_umap"]))
         assert share in ax.get_title()
     assert [bar.get_height() for bar in bars.patches] == [90, 50, 10, 2, 1, 3]
+
+
+@pytest.mark.parametrize("n_genes", [400, 100])
+def test_the_quick_reading_of_counts_gives_the_tools_own_values(n_genes):
+    adata = fitted(n_cells=1500)[:, :n_genes]
+    params = adata.uns["cyclum"]["params"]
+    quick, full = log_expression(adata, params), reread_expression(adata, params).rows
+    np.testing.assert_allclose(quick.factors, full.factors, rtol=1e-5)
+
+
+def test_a_concat_that_dropped_the_result_is_named(adata):
+    joined = ad.concat([adata[:600], adata[600:]])
+    for plot in (co.pl.cyclum, co.pl.cpvgti, co.pl.gene_trends):
+        with pytest.raises(KeyError, match="concat"):
+            plot(joined)

@@ -7,13 +7,15 @@ Each sample has one value for each feature, such as a share of its cells or a ge
 The noise comes from having only so many cells, and is known from those cells. The variance τ²
 between samples is not known, so the p-value is averaged over its posterior, given the residuals.
 Under a flat prior on the log variance that is Student's t-test, except that the variance cannot
-fall below the noise. Genes learn their prior from each other, which is what makes three samples
-a side enough.
+fall below the noise. Genes, and the fates of one tree, learn their prior from each other, which is
+what makes three samples a side enough.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy import optimize, special
@@ -23,6 +25,11 @@ from .regression import indicators
 LEVEL = 0.95
 #: EM steps for the prior that features share. Further steps only make it more spiky.
 PRIOR_STEPS = 60
+#: The prior probability that a share varies between samples as the other shares of its whole do.
+ALIKE = 1 / 3
+
+#: From the (features, grid) log likelihood of τ², and a flat prior, to each feature's prior.
+Prior: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ def compare_samples(
     design: Design,
     *,
     weights: np.ndarray | None = None,
-    shrink: bool = False,
+    prior: Prior | None = None,
 ) -> Differences:
     """Compare each group with the reference. A test needs two samples in each of the two.
 
@@ -118,8 +125,8 @@ def compare_samples(
         The samples' groups and pairs.
     weights
         (samples,) weights for the least squares; by default equal.
-    shrink
-        Whether the features are alike enough to share a prior for the variance between samples.
+    prior
+        How the features inform each other's variance between samples; by default not at all.
     """
     root = np.ones(len(values)) if weights is None else np.sqrt(weights)
     terms = root[:, None] * np.column_stack(
@@ -140,7 +147,7 @@ def compare_samples(
     if tested.any() and values.size:
         share = np.diag(residual) * root**2
         observed = ((residual @ (root[:, None] * values)) ** 2).sum(axis=0) / share.sum()
-        grid, posterior = _posterior(observed, share @ noise / share.sum(), df, shrink)
+        grid, posterior = _posterior(observed, share @ noise / share.sum(), df, prior)
     return Differences(
         contrasts @ values,
         np.where(tested[:, None], contrasts**2 @ noise, np.nan),
@@ -151,7 +158,7 @@ def compare_samples(
 
 
 def _posterior(
-    observed: np.ndarray, noise: np.ndarray, df: int, shrink: bool
+    observed: np.ndarray, noise: np.ndarray, df: int, prior: Prior | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """A grid of τ² and its (features, grid) posterior, from (features,) residual variances."""
     low, high = np.log(0.03 * noise.min()), np.log(np.maximum(observed, noise).max()) + 20 / df + 1
@@ -159,17 +166,32 @@ def _posterior(
     grid = np.sqrt(edges[1:] * edges[:-1])
     total = noise[:, None] + grid
     log_likelihood = -df / 2 * (np.log(total) + observed[:, None] / total)
-    likelihood = special.softmax(log_likelihood, axis=1)
     flat = _normalised(np.diff(np.log(noise[:, None] + edges), axis=1))
-    if not shrink:
-        return grid, _normalised(flat * likelihood)
-    prior = flat.mean(axis=0)
+    weights = flat if prior is None else prior(log_likelihood, flat)
+    return grid, _normalised(weights * special.softmax(log_likelihood, axis=1))
+
+
+def gene_prior(log_likelihood: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    """For many features: the distribution of τ² among the others, fitted by EM.
+
+    The flat prior counts as one more of them. So a feature that varies far more than any other is
+    not overruled.
+    """
+    likelihood, shared = special.softmax(log_likelihood, axis=1), flat.mean(axis=0)
     for _ in range(PRIOR_STEPS):
-        prior = prior * ((1 / (likelihood @ prior)) @ likelihood) / len(observed)
-    # A feature's prior comes from the others, and the flat prior counts as one more of them. So a
-    # few features get a t-test, and one that varies far more than any other is not overruled.
-    own = _normalised(prior * likelihood)
-    return grid, _normalised((np.maximum(own.sum(axis=0) - own, 0) + flat) * likelihood)
+        shared = shared * ((1 / (likelihood @ shared)) @ likelihood) / len(likelihood)
+    own = _normalised(shared * likelihood)
+    return np.maximum(own.sum(axis=0) - own, 0) + flat
+
+
+def composition_prior(log_likelihood: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    """For shares that add up to 1: one may vary as the others do, or in a way of its own.
+
+    Given one share, all but one of the others are free. So two shares tell each other nothing.
+    """
+    n = len(log_likelihood)
+    others = (log_likelihood.sum(axis=0) - log_likelihood) * (n - 2) / (n - 1)
+    return (1 - ALIKE) * flat + ALIKE * _normalised(flat * special.softmax(others, axis=1))
 
 
 def _normalised(rows: np.ndarray) -> np.ndarray:
@@ -177,24 +199,42 @@ def _normalised(rows: np.ndarray) -> np.ndarray:
 
 
 def compare_means(values: np.ndarray, noise: np.ndarray, design: Design) -> dict[str, np.ndarray]:
-    """(groups, features) columns for a few features, such as shares. NaN leaves a sample out.
+    """(groups, features) columns for a few unrelated features. NaN leaves a sample out.
 
     They are the samples' `mean` and its `sem`, the `change` from the reference with its interval
     from `lower` to `upper`, and `pval`.
     """
-    names = ("mean", "sem", "change", "lower", "upper", "pval")
-    columns = {name: np.full((design.n_groups, values.shape[1]), np.nan) for name in names}
-    for feature in np.flatnonzero(np.isfinite(values).any(axis=0)):
-        kept = np.isfinite(values[:, feature])
-        own, part = values[kept, feature, None], design.only(kept)
-        found = compare_samples(own, noise[kept, feature, None], part)
-        mean, n = part.means(own), np.bincount(part.group, minlength=part.n_groups)[:, None]
-        sem = np.sqrt(part.means((own - mean[part.group]) ** 2) / np.where(n > 1, n - 1, np.nan))
-        margin = np.array([found.margin(group) for group in range(part.n_groups)])
-        parts = mean, sem, found.effect, found.effect - margin, found.effect + margin, found.pval
-        for name, column in zip(names, parts, strict=True):
-            columns[name][:, feature] = column[:, 0]
-    return columns
+    parts = [_summary(values[:, [i]], noise[:, [i]], design, None) for i in range(values.shape[1])]
+    return {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
+
+
+def compare_composition(counts: np.ndarray, design: Design) -> dict[str, np.ndarray]:
+    """The columns of `compare_means` for the shares of (samples, parts) counts."""
+    shares, noise = shares_of(counts, counts.sum(axis=1, keepdims=True))
+    # Between samples, a share p scatters as (p - p²)^0.5 under a Dirichlet model, and as p - p²
+    # under a logistic-normal one. The unit in which all parts are alike lies between the two.
+    unit = (np.nanmean(noise, axis=0) / np.nanmean(noise)) ** 0.75
+    columns = _summary(shares / unit, noise / unit**2, design, composition_prior)
+    return {name: values if name == "pval" else values * unit for name, values in columns.items()}
+
+
+def _summary(
+    values: np.ndarray, noise: np.ndarray, design: Design, prior: Prior | None
+) -> dict[str, np.ndarray]:
+    kept = np.isfinite(values).all(axis=1)
+    values, design = values[kept], design.only(kept)
+    found = compare_samples(values, noise[kept], design, prior=prior)
+    mean, n = design.means(values), np.bincount(design.group, minlength=design.n_groups)[:, None]
+    squares = design.means((values - mean[design.group]) ** 2)
+    margin = np.array([found.margin(group) for group in range(design.n_groups)])
+    return {
+        "mean": mean,
+        "sem": np.sqrt(squares / np.where(n > 1, n - 1, np.nan)),
+        "change": found.effect,
+        "lower": found.effect - margin,
+        "upper": found.effect + margin,
+        "pval": found.pval,
+    }
 
 
 def shares_of(counts: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .between_samples import LEVEL, Design, compare_samples
+from .between_samples import LEVEL, Design, compare_samples, gene_prior
 from .blocks import Block, Rows, dense, entries, with_entries
 from .lowrank import reciprocal
 from .memory import require_memory
@@ -35,8 +35,8 @@ PSEUDO_LEVEL = 0.005
 CLEAR_PVAL = 0.001
 
 
-def committed_cells(on_path: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which cells have passed the last branch point before each path's end, and before any rival.
+def forks(on_path: np.ndarray, end: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each tree with several ends, the cells that have passed the last branch before each.
 
     Parameters
     ----------
@@ -45,16 +45,18 @@ def committed_cells(on_path: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, n
     end
         (open paths,) codes, equal for paths that converge on one end.
 
-    Returns
-    -------
-    Two (cells, open paths) masks: committed to this path's end, and committed to any end of its
-    tree. Both are false throughout for a path whose cells have no other end to choose.
+    Yields
+    ------
+    The position of the first path to each of a tree's ends, and a (cells, ends) mask.
     """
-    same_end = end[:, None] == end
-    on_path = on_path.astype(np.float32)
-    same_tree = (tree := connected_components(on_path.T @ on_path)[1])[:, None] == tree
-    own = (on_path @ same_end > 0) & (on_path @ ~same_end == 0) & (same_tree & ~same_end).any(0)
-    return own, own.astype(np.float32) @ same_tree > 0
+    overlap = on_path.T.astype(np.float32) @ on_path
+    n_trees, tree = connected_components((overlap > 0) | (end[:, None] == end))
+    for paths in (np.flatnonzero(tree == own) for own in range(n_trees)):
+        paths = np.sort(paths[np.unique(end[paths], return_index=True)[1]])
+        reaches = on_path @ (end[:, None] == end[paths])
+        committed = reaches & (reaches.sum(axis=1, keepdims=True) == 1)
+        if len(paths) > 1 and committed.any():
+            yield paths, committed
 
 
 def mean_times(
@@ -196,7 +198,7 @@ def compare_genes(sums: PathSums, design: Design) -> Iterator[dict[str, np.ndarr
     stretches = list(relative_levels(sums, design))
     tests = [
         compare_samples(
-            own.values, own.noise, design.only(own.samples), weights=own.weights, shrink=True
+            own.values, own.noise, design.only(own.samples), weights=own.weights, prior=gene_prior
         )
         for own in stretches
     ]

@@ -54,7 +54,8 @@ def path_comparison(
 
     `"fates"`
         The samples' mean `share` of committed cells that go to this end, its `sem`, and its
-        `change`. `n_cells` counts the cells committed to any end, in `n_samples`.
+        `change`. `n_cells` counts the cells committed to any end, in `n_samples`. Paths that
+        converge on one end share the row of the first.
     `"progression"`
         The samples' mean `pseudotime` on the path, its `sem`, and its `change`: negative for a
         stall. `n_cells` counts the cells on the path, in `n_samples`.

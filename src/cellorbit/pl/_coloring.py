@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,15 @@ from .._adata.gene_values import log_expression, read_genes
 from .._adata.genes import find_genes
 from .._adata.keys import CpvgtiKeys, CyclumKeys
 from .._core.blocks import dense
-from ..get._paths import Names, as_list
-from ._colors import Coloring, Palette, Values, read_groups
+from ..get._paths import Names, Paths, as_list
+from ._colors import Coloring, Groups, Palette, Values, path_colors, read_groups
 from ._cycle import Cycle
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+#: A plot's own colours for some names, and for none; `None` for any other name.
+Special: TypeAlias = Callable[[str | None], Coloring | None]
 
 
 def color_names(color: Names | None) -> list[str | None]:
@@ -26,33 +29,57 @@ def color_names(color: Names | None) -> list[str | None]:
     return [None] if color is None else [*as_list(color)]
 
 
-def read_coloring(adata: AnnData, color: str, palette: Palette) -> Coloring:
-    """A column of `obs`, or the log expression of a gene. A cycle's angle gets cyclic colours."""
-    key = color.rpartition("_")[0]
-    if key in adata.uns and color in adata.obs.columns and color == CyclumKeys(key).pseudotime:
+def read_colorings(
+    adata: AnnData, names: Sequence[str | None], palette: Palette, special: Special
+) -> list[Coloring]:
+    """Each name as a column of `obs` or a gene's log expression, unless `special` knows better."""
+    found = {name: special(name) for name in names}
+    for name in names:
+        if found[name] is None and name in adata.obs.columns:
+            found[name] = _read_column(adata, str(name), palette)
+    if genes := [str(name) for name in names if found[name] is None]:
+        for gene in genes:
+            if find_genes(adata, [[gene]])[0] < 0:
+                hint = suggestion(gene, [*adata.obs.columns, *adata.var_names])
+                raise KeyError(f"{gene!r} is neither a column of adata.obs nor a gene. {hint}")
+        values = dense(read_genes(adata, log_expression(adata), genes))
+        found |= {
+            gene: Values.of(own, gene, palette) for gene, own in zip(genes, values.T, strict=True)
+        }
+    return [coloring for coloring in found.values() if coloring is not None]
+
+
+def _read_column(adata: AnnData, name: str, palette: Palette) -> Coloring:
+    """Groups or numbers. A cycle's angle gets cyclic colours."""
+    key = name.rpartition("_")[0]
+    if key in adata.uns and name == CyclumKeys(key).pseudotime:
         record = adata.uns[key]
         if isinstance(record, Mapping) and "has_cycle" in record:
             return Cycle.read(adata, key).coloring(palette)
-    if color in adata.obs.columns:
-        column = obs_column(adata, color, allow_missing=True)
-        if pd.api.types.is_bool_dtype(column) or not pd.api.types.is_numeric_dtype(column):
-            return read_groups(adata, color, palette)
-        return Values.of(column.to_numpy(dtype=float, na_value=np.nan), color, palette)
-    if find_genes(adata, [[color]])[0] < 0:
-        hint = suggestion(color, [*adata.obs.columns, *adata.var_names])
-        raise KeyError(f"{color!r} is neither a column of adata.obs nor a gene. {hint}")
-    values = dense(read_genes(adata, log_expression(adata), [color]))[:, 0]
-    return Values.of(values, color, palette)
+    column = obs_column(adata, name, allow_missing=True)
+    if pd.api.types.is_bool_dtype(column) or not pd.api.types.is_numeric_dtype(column):
+        return read_groups(adata, name, palette)
+    return Values.of(column.to_numpy(dtype=float, na_value=np.nan), name, palette)
 
 
-def trajectory_coloring(
-    adata: AnnData, record: Mapping[str, Any], key: str, color: str | None, palette: Palette
-) -> Coloring:
-    """`color`, or else the `groupby` of a `tl.cpvgti` result, or else its pseudotime."""
-    groupby, pseudotime = record["params"].get("groupby"), CpvgtiKeys(key).pseudotime
-    if color is None and groupby in adata.obs.columns:
-        return read_groups(adata, groupby, palette)
-    if color is not None and color != pseudotime:
-        return read_coloring(adata, color, palette)
-    time = obs_column(adata, pseudotime, allow_missing=True).to_numpy(dtype=float)
-    return Values.of(time, "Pseudotime", palette, (0, 1))
+def angle_by_default(adata: AnnData, key: str, palette: Palette) -> Special:
+    """No name stands for the angle of this `tl.cyclum` result."""
+    return lambda name: Cycle.read(adata, key).coloring(palette) if name is None else None
+
+
+def trajectory_names(adata: AnnData, key: str, paths: Paths, palette: Palette) -> Special:
+    """The columns of a `tl.cpvgti` result. No name stands for its `groupby`, or its pseudotime."""
+    groupby, keys = paths.record["params"].get("groupby"), CpvgtiKeys(key)
+
+    def special(name: str | None) -> Coloring | None:
+        if name is None and groupby in adata.obs.columns:
+            return read_groups(adata, groupby, palette)
+        if name in {None, keys.pseudotime}:
+            time = obs_column(adata, keys.pseudotime, allow_missing=True).to_numpy(dtype=float)
+            return Values.of(time, "Pseudotime", palette, (0, 1))
+        if name in {keys.path, keys.lineage} and paths.ids:
+            own = pd.Index(paths.ids).get_indexer(obs_column(adata, keys.path, allow_missing=True))
+            return Groups(own, paths.names, path_colors(adata, paths, key, palette))
+        return None
+
+    return special

@@ -5,20 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from .._adata.columns import frame, obs_column, require_key
+from .._adata.columns import frame, require_key
 from .._adata.keys import CpvgtiKeys
 from .._core.blocks import Rows
 from .._core.trends import GRID, MIN_CELLS, bin_rows, smooth
 from ..get._paths import Names, Paths
 from ..get._trends import require_paths
-from ._coloring import color_names, trajectory_coloring
-from ._colors import Coloring, Groups, Palette, Values, path_colors
+from ._coloring import color_names, read_colorings, trajectory_names
+from ._colors import Coloring, Palette, Values
 from ._curves import DOUBTFUL, path_names, paths_to_draw
 from ._embedding import (
     add_key,
@@ -101,7 +100,7 @@ def cpvgti(
     >>> ax = co.pl.cpvgti(adata, legend_loc="on data")  # doctest: +SKIP
     >>> axes = co.pl.cpvgti(adata, per_path="fate")  # doctest: +SKIP
     """
-    keys, chosen = CpvgtiKeys(key), paths_to_draw(adata, key, paths)
+    chosen = paths_to_draw(adata, key, paths)
     embedding, loc = read_embedding(adata, basis), read_legend_loc(legend_loc, on_map=True)
     xy = embedding.xy
     curves = _curves(xy, Paths.read(adata, key)) if chosen.ids else {}
@@ -124,12 +123,6 @@ def cpvgti(
             values[0].key(panels.axes[-1 if panels.figure is None else panels.n_columns - 1], loc)
         return panels.finish(show)
 
-    def read(name: str | None) -> Coloring:
-        if name not in {keys.path, keys.lineage} or not chosen.ids:
-            return trajectory_coloring(adata, chosen.record, key, name, palette)
-        own = pd.Index(chosen.ids).get_indexer(obs_column(adata, keys.path, allow_missing=True))
-        return Groups(own, chosen.names, path_colors(adata, chosen, key, palette))
-
     def draw(panel: Axes, coloring: Coloring) -> Labels:
         labels = draw_cells(panel, xy, coloring, size, alpha=0.7)
         name_embedding(labels, embedding.name)
@@ -141,7 +134,7 @@ def cpvgti(
         return labels
 
     names = color_names(color)
-    colorings = [read(name) for name in names]
+    colorings = read_colorings(adata, names, palette, trajectory_names(adata, key, chosen, palette))
     panels = Panels.make(ax, save, len(names), shape=map_shape(xy, 24))
     draw_maps(panels, names, colorings, draw)
     return panels.finish(show)

@@ -12,7 +12,7 @@ from .._adata.keys import CyclumKeys
 from .._core.between_samples import histograms
 from .._core.circular import TAU
 from ..get._paths import Names
-from ._coloring import color_names, read_coloring
+from ._coloring import angle_by_default, color_names, read_colorings
 from ._colors import MAX_ENTRIES, Coloring, Groups, Palette
 from ._cycle import Angles, Cycle, on_dial
 from ._densities import MIN_CELLS, name_rows, note_row, smoothed
@@ -96,10 +96,7 @@ def cyclum(
     if color is None and basis is None and keys.phase in adata.obs.columns:
         color = keys.phase
     names = color_names(color)
-    colorings = [
-        cycle.coloring(palette) if name is None else read_coloring(adata, name, palette)
-        for name in names
-    ]
+    colorings = read_colorings(adata, names, palette, angle_by_default(adata, key, palette))
     embedding = None if basis is None else read_embedding(adata, basis)
     by_phase = colorings[names.index(keys.phase)] if keys.phase in names else None
 

@@ -10,9 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from .._adata.keys import RemovalKeys
 from .._adata.results import read_result
-from ._coloring import read_coloring
-from ._colors import COLORS, Coloring, Palette
-from ._cycle import Cycle
+from ._coloring import angle_by_default, read_colorings
+from ._colors import COLORS, Palette
 from ._embedding import add_key, cells_per_panel, draw_cells, read_embedding
 from ._figure import INK, AxesLike, File, Panels, documented, plain_chart, set_title
 from ._legends import RIGHT, legend_above, read_legend_loc, swatch
@@ -126,11 +125,8 @@ def remove_cycle(
     """
     record = read_result(adata, key, "remove_cycle")
     loc = read_legend_loc(legend_loc, on_map=True)
-    coloring: Coloring
-    if color is None:
-        coloring = Cycle.read(adata, record["params"]["key"]).coloring(palette)
-    else:
-        coloring = read_coloring(adata, color, palette)
+    angle = angle_by_default(adata, record["params"]["key"], palette)
+    (coloring,) = read_colorings(adata, [color], palette, angle)
     keys = RemovalKeys(key)
     maps = {"before": read_embedding(adata, keys.before), "after": read_embedding(adata, keys.pca)}
 

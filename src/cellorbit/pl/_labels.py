@@ -55,7 +55,7 @@ class Labels:
             return
         to_pixels, dpi = self.ax.transData.transform, self.ax.figure.dpi
         anchors, obstacles = to_pixels([note.xy for note in self.notes]), to_pixels(self.obstacles)
-        taken: list[Bbox] = []
+        taken = [text.get_window_extent() for text in self.ax.texts if text not in self.notes]
         for note, anchor in zip(self.notes, anchors, strict=True):
             em, centred = float(note.get_fontsize()) * dpi / 72, note.get_label() == "_centred"
             half = np.divide(Text.get_window_extent(note).size, 2) + 0.2 * em

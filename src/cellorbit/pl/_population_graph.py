@@ -14,10 +14,9 @@ from matplotlib.colors import to_rgba
 
 from .._adata.columns import obs_column
 from .._adata.keys import CpvgtiKeys
-from .._adata.results import read_result
 from .._core.lowrank import reciprocal
-from ..get._paths import Names
-from ._coloring import color_names, trajectory_coloring
+from ..get._paths import Names, Paths
+from ._coloring import color_names, read_colorings, trajectory_names
 from ._colors import Coloring, Groups, Palette, Values
 from ._curves import UNSUPPORTED
 from ._embedding import add_key, draw_cells, draw_maps, map_shape, name_embedding, read_embedding
@@ -83,21 +82,18 @@ def population_graph(
     >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
     >>> ax = co.pl.population_graph(adata)  # doctest: +SKIP
     """
-    record, keys = read_result(adata, key, "cpvgti"), CpvgtiKeys(key)
+    paths, keys = Paths.read(adata, key), CpvgtiKeys(key)
+    record = paths.record
     embedding, ids = read_embedding(adata, basis), record["populations"].index
     xy = embedding.xy
     member = ids.get_indexer(obs_column(adata, keys.population, allow_missing=True))
     # Populations that a subset has emptied are NaN, which matplotlib leaves out.
     nodes = pd.DataFrame(xy).groupby(member).median().reindex(range(len(ids))).to_numpy()
     names, loc = color_names(color), read_legend_loc(legend_loc, on_map=True)
+    by_cell = read_colorings(adata, names, palette, trajectory_names(adata, key, paths, palette))
     colorings = [
-        _by_population(
-            trajectory_coloring(adata, record, key, name, palette),
-            member,
-            len(ids),
-            is_gene=name not in {None, *adata.obs.columns},
-        )
-        for name in names
+        _by_population(own, member, len(ids), is_gene=name not in {None, *adata.obs.columns})
+        for name, own in zip(names, by_cell, strict=True)
     ]
 
     def draw(panel: Axes, coloring: Coloring) -> Labels:

@@ -15,12 +15,12 @@ from .._adata.keys import CpvgtiKeys
 from .._adata.matrices import Expression, Scale, read_expression
 from .._adata.path_clock import clock_times
 from .._adata.results import check_key, read_result, store
-from .._core.between_samples import compare_means, histograms, shares_of
+from .._core.between_samples import compare_composition, compare_means, histograms, shares_of
 from .._core.path_comparison import (
     ENDS,
     STARTS,
-    committed_cells,
     compare_genes,
+    forks,
     mean_times,
     sum_paths,
 )
@@ -158,11 +158,18 @@ def _compare_cells(
     member = indicators(sample, n_samples).astype(int)
 
     last = record["routes"].sort_values("step").groupby("path", observed=True)["population"].last()
-    own, rivals = (member @ mask for mask in committed_cells(on_path, pd.factorize(last[ids])[0]))
-    share, noise = shares_of(own, rivals)
-    branches = rivals.any(axis=0)
-    columns = compare_means(share[:, branches], noise[:, branches], experiment.design)
-    fates = experiment.by_group(names[branches], rivals[:, branches], columns)
+    n_committed, share = np.full((2, n_samples, len(ids)), np.nan)
+    trees = []
+    for ends, committed in forks(on_path, pd.factorize(last[ids])[0]):
+        n_committed[:, ends] = own = member @ committed
+        total = np.broadcast_to(own.sum(axis=1, keepdims=True), own.shape)
+        share[:, ends] = shares_of(own, total)[0]
+        columns = compare_composition(own, experiment.design)
+        trees.append(experiment.by_group(names.iloc[ends], total, columns))
+    fates = None
+    if trees:
+        fates = pd.concat(trees, ignore_index=True).rename(columns={"mean": "share"})
+        fates["qval"] = q_values(fates["pval"].to_numpy())
 
     # A cell of a trunk counts for each lineage as far as it is likely to follow it.
     fate = frame(adata.obsm[CpvgtiKeys(key).fates])[list(ids)].to_numpy(dtype=float)
@@ -170,13 +177,13 @@ def _compare_cells(
     time, noise = mean_times(times, weights, sample, n_samples)
     n_cells = member @ on_path
     progression = experiment.by_group(names, n_cells, compare_means(time, noise, experiment.design))
-    values = {"n_cells": n_cells, "pseudotime": time, "n_committed": own, "share": share}
+    values = {"n_cells": n_cells, "pseudotime": time, "n_committed": n_committed, "share": share}
     counts = [
         histograms(*path, sample, n_samples, N_BINS)
         for path in zip(times.T, weights.T, strict=True)
     ]
     return {
-        "fates": fates.rename(columns={"mean": "share"}) if branches.any() else None,
+        "fates": fates,
         "progression": progression.rename(columns={"mean": "pseudotime"}),
         "samples": experiment.by_sample(names, values),
         "histograms": np.stack(counts, axis=1).reshape(-1, N_BINS).astype(np.float32),

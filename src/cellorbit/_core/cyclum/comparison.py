@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from ..between_samples import LEVEL, Design, compare_samples
+from ..between_samples import LEVEL, Design, compare_samples, gene_prior
 from ..blocks import Block, Rows, dense, entries, with_entries
 from ..circular import TAU, difference, harmonics, wrap
 from ..lowrank import reciprocal
@@ -121,7 +121,7 @@ def compare_rhythms(
 
     def test(values: np.ndarray, noise: np.ndarray, genes: np.ndarray) -> np.ndarray:
         """Rows of the effect, its lower and upper limit, and the p-value; NaN for other genes."""
-        found = compare_samples(values[:, genes], noise[:, genes], design, shrink=True)
+        found = compare_samples(values[:, genes], noise[:, genes], design, prior=gene_prior)
         effect, margin, pval = found.effect[group], found.margin(group), found.pval[group]
         if bulk:
             error, t = np.sqrt(noise[:, genes].sum(axis=0)), stats.t(fits.df.sum())
