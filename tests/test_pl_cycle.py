@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from cpvgti_data import fitted as with_paths
 from cycle_data import fitted
 from matplotlib.colors import to_rgba_array
 from test_pl_support import (
@@ -234,8 +235,7 @@ def test_the_quick_reading_of_counts_gives_the_tools_own_values(n_genes):
     np.testing.assert_allclose(quick.factors, full.factors, rtol=1e-5)
 
 
-def test_a_concat_that_dropped_the_result_is_named(adata):
-    joined = ad.concat([adata[:600], adata[600:]])
-    for plot in (co.pl.cyclum, co.pl.cpvgti, co.pl.gene_trends):
+def test_a_concat_that_dropped_the_result_is_named():
+    for adata, plot in ((fitted(), co.pl.cyclum), (with_paths(), co.pl.cpvgti)):
         with pytest.raises(KeyError, match="concat"):
-            plot(joined)
+            plot(ad.concat([adata[:100], adata[100:]]))

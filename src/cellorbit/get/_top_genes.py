@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._adata.columns import obs_column
 from .._adata.gene_values import log_expression
 from .._adata.genes import require_genes
-from .._adata.keys import CpvgtiKeys, CyclumKeys
+from .._adata.keys import CyclumKeys
 from .._adata.matrices import Survey, read_matrix
+from .._adata.path_cells import from_each_population
 from .._adata.velocity import velocity_genes
 from .._core.blocks import Rows, dense, spread_out
 from .._core.circular import TAU
@@ -106,7 +106,7 @@ def _path_scores(adata: AnnData, key: str, paths: Paths, layer: str | None) -> p
     if fit is not None and np.asarray(fit).item() == paths.record["id"]:
         table = path_genes(adata, paths=paths.ids)
     else:
-        every, cells = Paths.read(adata, key), _from_each_population(adata, key)
+        every, cells = Paths.read(adata, key), from_each_population(adata, key, SCORED)
         sample = Rows(log_expression(adata).take(cells))
         scores = score_genes(sample, every.times[cells], every.loops)
         table = best_first(pd.DataFrame(scores.columns(every.ids, adata.var_names)), paths.ids)
@@ -117,16 +117,6 @@ def _path_scores(adata: AnnData, key: str, paths: Paths, layer: str | None) -> p
     if table.empty:
         raise ValueError("These paths have too few cells, or no gene has values, for a trend.")
     return table
-
-
-def _from_each_population(adata: AnnData, key: str) -> np.ndarray:
-    """All cells if they are few; else as many from each population, so that a rare end is kept."""
-    keys, cells = CpvgtiKeys(key), np.arange(adata.n_obs)
-    population = pd.factorize(obs_column(adata, keys.population, allow_missing=True))[0]
-    time = obs_column(adata, keys.pseudotime, allow_missing=True).to_numpy(dtype=float)
-    each = SCORED if adata.n_obs <= SCORED else -(-SCORED // (population.max() + 1))
-    parts = [spread_out(cells[population == own], each, time) for own in np.unique(population)]
-    return np.sort(np.concatenate(parts))
 
 
 def _cascade(scores: pd.DataFrame, n: int, n_markers: int) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._adata.columns import listing, obs_column, obs_groups
 from .._adata.gene_values import read_genes, read_values
-from .._adata.path_clock import clock_times
+from .._adata.path_cells import clock_times
 from .._core.blocks import Block, Rows, entries
 from .._core.trends import GRID, bin_rows, smooth
 from ._paths import Names, Paths, as_list

@@ -259,7 +259,7 @@ def _draw_shares(
     name_rows(ax, names)
     ax.set_xlim(0, min(max(ax.get_xlim()[1], 0.01), 1))
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=int(ax.get_xlim()[1] < 0.1)))
-    ax.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
 
 
 def _draw_samples(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.patches import FancyArrowPatch
 
 from .._adata.columns import frame, require_key
 from .._adata.keys import CpvgtiKeys
+from .._adata.path_cells import from_each_population
 from .._core.blocks import Rows
 from .._core.trends import GRID, MIN_CELLS, bin_rows, smooth
 from ..get._paths import Names, Paths
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 SAME_PLACE = 0.06
 #: More paths than this are numbered on the map, and named in a legend.
 MAX_NAMED = 8
+#: The lines are drawn through about this many cells at most.
+CURVE_CELLS = 20_000
 #: A loop is smoothed only once, and a stiffer curve would cut its corners.
 LOOP_DF = 16
 #: From grey, so that a rare fate stands out.
@@ -103,7 +107,8 @@ def cpvgti(
     chosen = paths_to_draw(adata, key, paths)
     embedding, loc = read_embedding(adata, basis), read_legend_loc(legend_loc, on_map=True)
     xy = embedding.xy
-    curves = _curves(xy, Paths.read(adata, key)) if chosen.ids else {}
+    every, cells = Paths.read(adata, key), from_each_population(adata, key, CURVE_CELLS)
+    curves = _curves(xy[cells], replace(every, times=every.times[cells])) if chosen.ids else {}
     if per_path is not None:
         if color is not None:
             raise ValueError("`per_path` sets the colour, so leave `color` out.")

@@ -13,7 +13,7 @@ from .._adata.columns import frame, listing
 from .._adata.experiment import N_BINS, Experiment
 from .._adata.keys import CpvgtiKeys
 from .._adata.matrices import Expression, Scale, read_expression
-from .._adata.path_clock import clock_times
+from .._adata.path_cells import clock_times
 from .._adata.results import check_key, read_result, store
 from .._core.between_samples import compare_composition, compare_means, histograms, shares_of
 from .._core.path_comparison import (
