@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cycle_data import TISSUE, angles, counts, fitted, logs, with_matrix
+from cycle_data import TISSUE, angles, array, counts, fitted, logs, with_matrix
 from scipy import stats
 
 import cellorbit as co
@@ -81,6 +81,19 @@ def test_a_spiky_gene_keeps_its_rhythm_when_only_the_cells_spread_changes():
     p = compare(adata, sample_key="sample", layer="spiky")[["amplitude_pval", "peak_pval"]]
     assert p.notna().all(axis=None)
     assert ((p < 0.05).mean() < 0.09).all()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_fifth_of_the_depth_changes_neither_phases_nor_amplitudes(seed):
+    adata, sample = counts(n_cells=3600, n_genes=1000, rng=seed), np.arange(3600) % 6
+    kept = np.where(sample < 3, 1, 0.2)[:, None]
+    adata = with_matrix(
+        adata, np.random.default_rng(seed).binomial(array(adata.X).astype(int), kept)
+    )
+    adata.obs["sample"], adata.obs["arm"] = sample, sample // 3
+    co.tl.cyclum(adata)
+    assert (compare(adata, sample_key="sample")["amplitude_pval"].dropna() < 0.05).mean() < 0.1
+    assert co.get.cycle_comparison(adata, table="shares")["change"].abs().max() < 0.06
 
 
 def test_a_rhythm_that_is_lost_or_reversed_is_found():

@@ -10,9 +10,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from .between_samples import LEVEL, Design, compare_samples, gene_prior
-from .blocks import Block, Rows, dense, entries, with_entries
+from .blocks import Rows
+from .cell_sums import sum_cells
 from .lowrank import reciprocal
-from .memory import require_memory
 from .regression import indicators
 
 #: A path is cut into stretches of equal length, in which genes are tested. Cells are compared
@@ -97,11 +97,6 @@ def sum_paths(
     """
     n_paths, n_samples, n_genes = positions.shape[1], len(design.group), rows.shape[1]
     shapes = (n_paths, n_samples, N_STRETCHES), (n_paths, design.n_groups, N_STEPS)
-    require_memory(
-        32 * n_genes * int(np.prod(shapes[0]) + 2 * np.prod(shapes[1])),
-        "The comparison of genes",
-        "Select genes first.",
-    )
     cell, path = np.nonzero(np.isfinite(positions))
     step = np.minimum((positions[cell, path] * N_STEPS).astype(int), N_STEPS - 1)
     places = (
@@ -116,15 +111,8 @@ def sum_paths(
         for place, shape in zip(places, shapes, strict=True)
     ]
     # Counts that would only be logged on the way in are read as they are.
-    scale = None if rows.log else np.float32(np.log(log_base))
-
-    def sums(block: Block, by_sample: Block, by_group: Block) -> tuple[tuple[()], list[np.ndarray]]:
-        values = entries(block) if scale is None else np.expm1(scale * entries(block).clip(min=0))
-        linear, squared = with_entries(block, values), with_entries(block, values**2)
-        by_sample, by_group = by_sample.T.tocsr(), by_group.T.tocsr()
-        return (), [dense(by_sample @ linear), dense(by_group @ linear), dense(by_group @ squared)]
-
-    totals = replace(rows, log=False).scan(sums, *members)[1]
+    base = None if rows.log else log_base
+    totals = sum_cells(replace(rows, log=False), [*members, members[1]], (1, 1, 2), base)
     n_cells = np.zeros((n_paths, n_samples, N_STEPS))
     np.add.at(n_cells, (path, sample[cell], step), 1)
     arrays = [

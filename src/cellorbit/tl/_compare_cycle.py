@@ -93,7 +93,8 @@ def compare_cycle(
         raise ValueError(f"No cell of {listing(absent)} has an angle. Drop those cells.")
 
     expression = reread_expression(adata, record["params"], layer)
-    fits = fit_samples(expression.rows, angle, np.where(cycling, experiment.sample, -1), n_samples)
+    sample, scaled = np.where(cycling, experiment.sample, -1), expression.survey.floor.min() < 0
+    fits = fit_samples(expression.rows, angle, sample, n_samples, scaled=scaled)
     uns = _compare_genes(adata, fits, experiment)
     if "phases" in record:
         uns |= _compare_shares(adata, key, cycling, experiment)

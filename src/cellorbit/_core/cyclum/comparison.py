@@ -8,10 +8,10 @@ import numpy as np
 from scipy import stats
 
 from ..between_samples import LEVEL, Design, compare_samples, gene_prior
-from ..blocks import Block, Rows, dense, entries, with_entries
+from ..blocks import Rows
+from ..cell_sums import sum_cells
 from ..circular import TAU, difference, harmonics, wrap
 from ..lowrank import reciprocal
-from ..memory import require_memory
 from ..regression import indicators, q_values
 
 MIN_CELLS = 8
@@ -23,6 +23,8 @@ N_HARMONICS = 4
 #: A sample covers the cycle if a sinusoid's variance is within this factor of even coverage's.
 #: Cells in half of the circle just pass.
 WORST_COVERAGE = 4.0
+#: Depth lowers a mean of logs `m` by a bump: a sum of `m exp(-m / scale)` at these scales.
+BUMP_SCALES = np.array([0.5, 1, 2, 4])
 #: In standard errors: the amplitude that shows a rhythm, and that which then gives a group a peak.
 RHYTHMIC_Z, PEAK_Z = 5.0, 3.0
 
@@ -46,16 +48,17 @@ class Sinusoids:
         return np.einsum("sgi,sgij,sgj->sg", unit, self.covariance, unit)
 
 
-def fit_samples(rows: Rows, angle: np.ndarray, sample: np.ndarray, n_samples: int) -> Sinusoids:
-    """Regress every gene on the angle in each sample, in one pass. Code -1 leaves a cell out."""
-    require_memory(
-        48 * n_samples * N_SECTORS * rows.shape[1], "The comparison of genes", "Select genes first."
-    )
+def fit_samples(
+    rows: Rows, angle: np.ndarray, sample: np.ndarray, n_samples: int, *, scaled: bool
+) -> Sinusoids:
+    """Regress every gene on the angle in each sample, in one pass. Code -1 leaves a cell out.
+
+    `rows` are log expression; `scaled` says that their genes were centred since.
+    """
     angle = np.nan_to_num(angle)
     sector = np.minimum(angle / TAU * N_SECTORS, N_SECTORS - 1).astype(int)
-    member = indicators(
-        np.where(sample < 0, -1, sample * N_SECTORS + sector), n_samples * N_SECTORS
-    )
+    place = np.where(sample < 0, -1, sample * N_SECTORS + sector)
+    member = indicators(place, n_samples * N_SECTORS)
     terms = member @ np.column_stack([np.ones(len(angle)), harmonics(angle, N_HARMONICS)])
     terms = terms.reshape(n_samples, N_SECTORS, -1)
     counts, terms = terms[..., :1], terms * reciprocal(terms[..., :1])
@@ -64,35 +67,50 @@ def fit_samples(rows: Rows, angle: np.ndarray, sample: np.ndarray, n_samples: in
     inverse = np.linalg.inv(own.swapaxes(1, 2) @ (counts * own) + 1e-9 * np.eye(3))
     coverage = (inverse[:, 1, 1] + inverse[:, 2, 2]) * n_cells / 4
     (kept,) = np.nonzero((n_cells >= MIN_CELLS) & (coverage < WORST_COVERAGE))
-    total, squares = (
-        sums.reshape(n_samples, N_SECTORS, -1)[kept]
-        for sums in rows.scan(_sums, member.T.tocsr())[1]
-    )
     counts, own, shape = counts[kept], own[kept], shape[kept]
+    sets = (
+        member[(kept[:, None] * N_SECTORS + np.arange(N_SECTORS)).ravel()],
+        indicators(sample, n_samples)[kept],
+        indicators(np.where(np.isin(sample, kept), sector, -1), N_SECTORS),
+    )
+    total, *squares = sum_cells(rows, [part.T.tocsr() for part in sets], (1, 2, 2))
+    total = total.reshape(len(kept), N_SECTORS, rows.shape[1])
 
     # (samples, 3, sectors): from sums to each sample's level, cosine and sine.
     solve = inverse[kept] @ own.swapaxes(1, 2)
     left = shape - own @ (solve @ (counts * shape))
     gram = np.einsum("sbi,sbj->ij", left, counts * left) + np.eye(shape.shape[2])
-    shared = shape @ np.linalg.solve(gram, np.tensordot(left, total, axes=([0, 1], [0, 1])))
-    fitted = solve @ (total - counts * shared)
-    curve = own @ fitted + shared
-    errors = np.maximum(squares - 2 * curve * total + counts * curve**2, 1e-6 * squares)
+    curve = shape @ np.linalg.solve(gram, np.tensordot(left, total, axes=([0, 1], [0, 1])))
+    fitted = solve @ (total - counts * curve)
+    curve += own @ fitted
+    explained = curve * (2 * total - counts * curve)
+    by_sample, by_sector = (
+        np.maximum(sums - explained.sum(axis=axis), 1e-6 * sums)
+        for sums, axis in zip(squares, (1, 0), strict=True)
+    )
 
     # A sandwich variance, as noise rises and falls with a gene. Each sector's noise is that of all
-    # samples' cells there, at each sample's own overall size.
+    # samples' cells there, raised in a sample that is noisier throughout.
     df = n_cells[kept] - 3
-    pattern = errors.sum(axis=0) * reciprocal(counts.sum(axis=0))
-    expected = counts[..., 0] @ pattern
-    size = np.maximum(errors.sum(axis=1) * reciprocal(expected), 1) * (1 + 3 / df)[:, None]
+    pattern = by_sector * reciprocal(counts.sum(axis=0))
+    size = np.maximum(by_sample * reciprocal(counts[..., 0] @ pattern), 1) * (1 + 3 / df)[:, None]
     outer = np.einsum("sib,sjb,sb->sijb", solve[:, 1:], solve[:, 1:], counts[..., 0])
-    covariance = np.moveaxis(outer @ pattern, 3, 1) * size[..., None, None]
-    return Sinusoids(kept, fitted[:, 1] + 1j * fitted[:, 2], covariance, df)
+    gain = 1 if scaled else depth_gains(fitted[:, 0], n_cells[kept])
+    covariance = np.moveaxis(outer @ pattern, 3, 1) * (size / gain**2)[..., None, None]
+    return Sinusoids(kept, (fitted[:, 1] + 1j * fitted[:, 2]) / gain, covariance, df)
 
 
-def _sums(block: Block, member: Block) -> tuple[tuple[()], list[np.ndarray]]:
-    values, member = entries(block).astype(float), member.T.tocsr()
-    return (), [dense(member @ with_entries(block, power)) for power in (values, values**2)]
+def depth_gains(levels: np.ndarray, n_cells: np.ndarray) -> np.ndarray:
+    """(samples, genes) factors by which each sample's depth stretches a swing of log expression.
+
+    Fewer counts lower a mean of logs, by an amount that depends on that mean. All genes together
+    trace this curve, from the common level to a sample's own `levels`. Its slope scales a rhythm.
+    """
+    common = np.maximum(n_cells @ levels / max(n_cells.sum(), 1), 0)[:, None]
+    decay = np.exp(-common / BUMP_SCALES)
+    bumps, slopes = common * decay, (1 - common / BUMP_SCALES) * decay
+    gram = bumps.T @ bumps + np.eye(len(BUMP_SCALES))
+    return np.clip(1 + (slopes @ np.linalg.solve(gram, bumps.T @ (levels.T - common))).T, 0.3, 3)
 
 
 def compare_rhythms(
