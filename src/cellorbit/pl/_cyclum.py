@@ -89,7 +89,7 @@ def cyclum(
     --------
     >>> adata = co.datasets.simulate_cycle(400, n_genes=400)
     >>> co.tl.cyclum(adata)
-    >>> axes = co.pl.cyclum(adata, color=["stage", "TOP2A"], save="ring.pdf")
+    >>> axes = co.pl.cyclum(adata, color=["stage", "cyclum_sd"], save="ring.pdf")
     """
     cycle, keys = Cycle.read(adata, key), CyclumKeys(key)
     loc = read_legend_loc(legend_loc, on_map=True)
