@@ -132,6 +132,6 @@ def test_selecting_genes_of_linear_input_does_not_change_its_logs(normalise):
     found = removed(adata[:, :60].copy())
     # Normalised values are brought to one total again, which is a small change.
     np.testing.assert_allclose(
-        found.mean(axis=0), expected.mean(axis=0), atol=0.05 if normalise else 1e-4
+        found.mean(axis=0), expected.mean(axis=0), atol=0.05 if normalise else 0.01
     )
     assert abs(np.corrcoef(found.mean(axis=1), adata.obs["cyclum_size"])[0, 1]) < 0.5

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.blocks import Block
-from .matrices import read_matrix
+from .matrices import read_gene_matrix, read_matrix
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,16 +23,23 @@ if TYPE_CHECKING:
 TOLERANCE = 2e-3
 
 
-def take_checksum(adata: AnnData, layers: Sequence[str], genes: np.ndarray) -> np.ndarray:
-    """Cells x (1 + 2 layers): the code of one of the `genes`, then each layer's code and value.
+def take_checksum(
+    adata: AnnData, layers: Sequence[str], genes: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, list[Block]]:
+    """The checksum, and from the same pass each layer's rows for some `cells`, with 0 for NaN.
 
-    `genes` is a mask. All is kept with the cells, so that it also outlasts a `concat`.
+    The checksum is cells x (1 + 2 layers): the code of one of the `genes` (a mask), then each
+    layer's code and value. All is kept with the cells, so that it also outlasts a `concat`.
     """
     positions = np.resize(np.flatnonzero(genes), adata.n_obs)
-    columns = [_gene_codes(adata)[positions]]
+    wanted = np.isin(np.arange(adata.n_obs), cells)
+    columns, blocks = [_gene_codes(adata)[positions]], []
     for layer in layers:
-        columns += [np.full(adata.n_obs, _code(layer)), _values(adata, layer, positions)]
-    return np.column_stack(columns).astype(np.float32)
+        rows = read_gene_matrix(adata, layer).finite()
+        (values, block), _ = rows.scan(_values_and_rows, positions, wanted)
+        columns += [np.full(adata.n_obs, _code(layer)), values]
+        blocks.append(block)
+    return np.column_stack(columns).astype(np.float32), blocks
 
 
 def changed_layer(adata: AnnData, checksum: np.ndarray) -> str | None:
@@ -69,3 +76,9 @@ def _values(adata: AnnData, layer: str, positions: np.ndarray) -> np.ndarray:
 
 def _one_in_each_row(block: Block, positions: np.ndarray) -> np.ndarray:
     return np.asarray(block[np.arange(len(positions)), positions]).ravel()
+
+
+def _values_and_rows(
+    block: Block, positions: np.ndarray, wanted: np.ndarray
+) -> tuple[list[Block], tuple[()]]:
+    return [_one_in_each_row(block, positions), block[wanted]], ()

@@ -72,16 +72,18 @@ def principal_axes(
     weights: np.ndarray | None = None,
     n_iter: int = 4,
     place: Callable[[Block], Any] = Rows,
+    moments: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> PrincipalAxes:
     """The leading principal components of `(block - mean) * scale`.
 
     The scale is `weights` (1 by default), over the gene's standard deviation if `standardise`.
     Large blocks use randomised subspace iteration (Halko et al. 2011), with centring and scaling
     inside the products; `place` gives what computes those. Components without variance
-    are left out, and each is signed so that its largest loading is positive.
+    are left out, and each is signed so that its largest loading is positive. `moments` are
+    the block's `column_moments`, if the caller has them.
     """
     n_cells, n_genes = block.shape
-    mean, sd = column_moments(block)
+    mean, sd = moments or column_moments(block)
     scale = reciprocal(sd) if standardise else (sd > 0).astype(float)
     scale = scale if weights is None else scale * weights
     mean32, scale32 = mean.astype(np.float32), scale.astype(np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,7 +15,7 @@ from .. import _log
 from .._adata.checksum import take_checksum
 from .._adata.columns import if_present, var_flags
 from .._adata.cyclum import read_angles, read_batches
-from .._adata.keys import CyclumKeys, RemovalKeys
+from .._adata.keys import RemovalKeys
 from .._adata.matrices import Expression, reread_expression
 from .._adata.results import check_key, store
 from .._adata.velocity import (
@@ -25,16 +26,20 @@ from .._adata.velocity import (
     velocity_settings,
 )
 from .._core.blocks import Block, Rows
-from .._core.cyclum import removal, report, subtraction
-from .._core.lowrank import principal_axes
+from .._core.cyclum import report, subtraction
+from .._core.cyclum.components import project_cells
+from .._core.cyclum.removal import MIN_CELLS, Cycling, Removal, plan_removal
+from .._core.cyclum.shrinkage import Sample
+from .._core.cyclum.subtraction import Correction, Design
 from .._core.threads import serial_blas
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-N_COMPONENTS = 50
 #: What is left of a gene of which the cycle was this share is no guide to lineages.
 CYCLIC_SHARE = 0.3
+#: Much of the cycle is left if a measure keeps this share of its value, and stays above its bound.
+MUCH_LEFT, NOTICEABLE = 0.5, {"expression": 0.01, "neighbours": 0.1}
 
 
 @serial_blas()
@@ -127,42 +132,38 @@ def remove_cycle(
     reason = _why_not(record, cycling, force=force)
     cycling &= reason is None
 
-    draw = np.random.default_rng(rng)
-    sketch = removal.draw_sketch(angle, cycling, expression.survey.cell_totals)
-    before = expression.rows.take(sketch)
+    batches = read_batches(adata, if_present(record["params"].get("batch_key"), adata.obs.columns))
+    resting = ~cycling & np.isfinite(angle) & (not keep_proliferation)
+    cells = Cycling(angle, cycling, resting, batches.codes)
+    positions = cells.draw_sketch(expression.survey.cell_totals)
+    sample = Sample(expression.rows.take(positions))
+    sketch = _Sketch(positions, cells[positions], sample, sample.cells(cycling[positions]))
+    draw, plan = np.random.default_rng(rng), None
     if reason is None:
-        batch_key = if_present(record["params"].get("batch_key"), adata.obs.columns)
-        plan = removal.plan_removal(
-            expression.rows,
-            sketch,
-            before,
-            angle,
-            np.asarray(adata.obsm[CyclumKeys(key).embedding])[:, :2],
+        plan = plan_removal(
+            sketch.sample,
+            sketch.dividing,
+            sketch.cells,
+            n_batches=len(batches.categories),
             n_harmonics=None if n_harmonics == "auto" else int(n_harmonics),
-            cycling=cycling,
-            resting=~cycling & np.isfinite(angle) & (not keep_proliferation),
-            batch=read_batches(adata, batch_key).codes,
             all_genes=genes == "all",
             rng=draw,
         )
-    else:
-        plan = removal.Removal.nothing(sketch, adata.n_obs)
 
-    judge = report.Judge(angle[sketch], cycling[sketch])
-    slots, tables = _correct_expression(adata, keys, expression, before, plan, judge, draw)
+    slots, tables, design = _correct_expression(adata, keys, expression, cells, sketch, plan, draw)
     slots["layers"] |= {keys.state: None, keys.velocity: None}
     slots["var"] |= {keys.velocity_genes: None}
     slots["obsm"] |= {keys.checksum: None}
     slots["layer_params"] = {keys.velocity: None}
     if velocity is not None:
         read = (velocity.vkey, velocity.xkey)
-        slots["obsm"][keys.checksum] = take_checksum(adata, read, velocity.usable)
+        slots["obsm"][keys.checksum], rows = take_checksum(adata, read, velocity.usable, positions)
         slots["layer_params"][keys.velocity] = velocity_settings(adata, velocity.vkey)
         lineage_genes = velocity.usable & ~slots["var"][keys.cyclic]
         slots["var"][keys.velocity_genes] = (
             lineage_genes if lineage_genes.any() else velocity.usable
         )
-        layers, shares = _correct_velocity(keys, velocity, plan, judge)
+        layers, shares = _correct_velocity(keys, velocity, rows, sketch, plan, design)
         slots["layers"] |= layers
         tables["report"] = pd.concat([tables["report"], shares])
 
@@ -180,10 +181,12 @@ def remove_cycle(
     uns = {"params": params, "removed": reason is None, "scale": expression.scale, **tables}
     sources = {key: record["id"]}
     result = store(adata, key_added, "remove_cycle", uns, **slots, sources=sources, copy=copy)
-    if reason is not None:
+    if reason is None:
+        _say_what_is_left(tables["report"], tables["without_kin"] * resting.any())
+    else:
         _log.warning(f"Nothing was subtracted: {reason}")
     _log.info(
-        f"    finished: corrected {len(plan.genes)} genes; added {keys.layer!r} (layers: "
+        f"    finished: corrected {len(tables['genes'])} genes; added {keys.layer!r} (layers: "
         f"{expression.scale}) and {keys.pca!r} (obsm)",
         since=start,
     )
@@ -193,97 +196,138 @@ def remove_cycle(
 def _why_not(record: Mapping[str, Any], cycling: np.ndarray, *, force: bool) -> str | None:
     if not record["has_cycle"] and not (force and cycling.any()):
         return "`tl.cyclum` found no cycle. To subtract its best circle, pass force=True to both."
-    if cycling.sum() < removal.MIN_CELLS:
-        return f"only {cycling.sum()} cells are cycling, and {removal.MIN_CELLS} are needed."
+    if cycling.sum() < MIN_CELLS:
+        return f"only {cycling.sum()} cells are cycling, and {MIN_CELLS} are needed."
     return None
 
 
-def _table(before: Any, after: Any, index: Any) -> pd.DataFrame:
+def _say_what_is_left(table: pd.DataFrame, without_kin: float) -> None:
+    if without_kin > 0.05:
+        _log.info(
+            f"    {without_kin:.0%} of dividing cells have no resting cells of their kind, so they "
+            f"lose their phase but keep the genes of proliferation on"
+        )
+    for measure, bound in NOTICEABLE.items():
+        before, after = table.loc[measure]
+        if after > max(MUCH_LEFT * before, bound):
+            _log.warning(
+                f"Much of the cycle is left: the report's {measure!r} went from {before:.2g} to "
+                f"{after:.2g}. Kinds of cell that differ in phase keep that difference. Look at "
+                f"`co.pl.remove_cycle`, and check the fit with `co.pl.cyclum`."
+            )
+            return
+
+
+@dataclass(frozen=True)
+class _Sketch:
+    """The cells that all estimates use, and their log expression."""
+
+    positions: np.ndarray
+    cells: Cycling
+    sample: Sample
+    dividing: Sample
+
+    def periodic(self, block: Block) -> tuple[np.ndarray, float]:
+        """The periodic shares of the dividing cells' rows of another matrix."""
+        return report.periodic_shares(Sample(block[self.cells.dividing]), self.angle)
+
+    @property
+    def angle(self) -> np.ndarray:
+        """The dividing cells' angles."""
+        return self.cells.angle[self.cells.dividing]
+
+
+def _table(before: Any, after: Any, index: Any = None) -> pd.DataFrame:
     return pd.DataFrame({"before": before, "after": after}, index=index, dtype=float)
 
 
-def _size(rows: Rows, plan: removal.Removal, stored: float) -> float:
+def _size(rows: Rows, design: Design, cycle: Correction, stored: float) -> float:
     """Bytes of a corrected copy of a matrix with so many non-zero entries."""
     if not rows.is_sparse:
         return 4.0 * rows.shape[0] * rows.shape[1]
-    return 8.0 * (stored + len(plan.genes) * plan.design.any(axis=1).sum())
+    return 8.0 * (stored + len(cycle.genes) * design.moved.sum())
 
 
 def _correct_expression(
     adata: AnnData,
     keys: RemovalKeys,
     expression: Expression,
-    before: Block,
-    plan: removal.Removal,
-    judge: report.Judge,
+    cells: Cycling,
+    sketch: _Sketch,
+    plan: Removal | None,
     rng: np.random.Generator,
-) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    rows = expression.rows
-    coefficients = plan.coefficients(before)
-    subtract = partial(subtraction.subtract, genes=plan.genes, coefficients=coefficients)
-    size = _size(rows, plan, expression.survey.detected.sum())
-    corrected = rows.rewrite(subtract, plan.design, n_bytes=size)
-    after = Rows(before).stack(subtract, plan.design[plan.sketch])
-
+) -> tuple[dict[str, Any], dict[str, Any], Design]:
+    """The slots and tables of corrected expression, and all cells' design."""
+    cycle = Correction.nothing() if plan is None else plan.cycle
+    subtract = partial(subtraction.subtract, cycle=cycle)
+    before = after = sketch.sample
+    if plan is not None:
+        after = Sample(Rows(before.block).stack(subtract, plan.estimator.design))
     variable = np.ones(adata.n_vars)
     if "highly_variable" in adata.var.columns and var_flags(adata, "highly_variable").any():
         variable = var_flags(adata, "highly_variable").astype(float)
-    # The sketch over-represents rare cycling cells, which does a PCA no harm.
-    old = principal_axes(before, report.N_COMPONENTS, rng=rng, weights=variable, n_iter=2)
-    products = subtraction.Corrected(
-        Rows(before), plan.design[plan.sketch], plan.genes, coefficients
-    )
-    new = principal_axes(
-        after, N_COMPONENTS, rng=rng, weights=variable, n_iter=3, place=lambda _: products
-    )
-    scores = np.split(rows @ np.hstack([old.loadings, new.loadings]), [len(old.variance)], axis=1)
-    cycle = plan.design @ (coefficients @ new.loadings[plan.genes])
-    scores = [scores[0] - old.mean @ old.loadings, scores[1] - cycle - new.mean @ new.loadings]
+    rows = expression.rows
+    found = project_cells(rows, cells, plan, (before, after), variable, rng)
 
-    n = min(part.shape[1] for part in scores)
-    leading = [part[plan.sketch, :n] for part in scores]
-    (genes_before, all_before), (genes_after, all_after) = map(judge.shares, (before, after))
-    near_before, near_after = map(judge.neighbours, leading)
-    by_component = [judge.shares(part)[0] for part in leading]
-    names = adata.var_names[plan.genes]
-    tables = {
-        "report": _table(
-            [all_before, near_before], [all_after, near_after], ["expression", "neighbours"]
-        ),
+    n = min(found.before.shape[1], found.after.shape[1])
+    leading = [part[sketch.positions, :n] for part in (found.before, found.after)]
+    dividing = sketch.dividing, after.cells(sketch.cells.dividing)
+    by_gene, in_all = zip(*(report.periodic_shares(d, sketch.angle) for d in dividing), strict=True)
+    near = [report.shared_with_neighbours(x[sketch.cells.dividing], sketch.angle) for x in leading]
+    by_component = [sketch.periodic(part)[0] for part in leading]
+    genes = _table(by_gene[0][cycle.genes], by_gene[1][cycle.genes], adata.var_names[cycle.genes])
+    tables: dict[str, Any] = {
+        "report": _table([in_all[0], near[0]], [in_all[1], near[1]], ["expression", "neighbours"]),
         "components": _table(by_component[0], by_component[1], np.arange(1, n + 1)),
-        "genes": _table(genes_before[plan.genes], genes_after[plan.genes], names),
     }
-    tables["genes"] = tables["genes"].sort_values("before", ascending=False).rename_axis(None)
-    obsm = {keys.before: scores[0][:, :2], keys.pca: scores[1]}
-    var = {keys.cyclic: genes_before > CYCLIC_SHARE}
-    return {"layers": {keys.layer: corrected}, "obsm": obsm, "var": var}, tables
+    if plan is not None:
+        genes["shift"] = (dividing[1].moments[0] - dividing[0].moments[0])[cycle.genes]
+        old, new = (
+            report.other_variation(whole, part, sketch.cells, plan.terms.identity, periodic)
+            for whole, part, periodic in zip((before, after), dividing, in_all, strict=True)
+        )
+        tables |= {"kept": _table(old, new), "without_kin": float(1 - plan.terms.kin.mean())}
+    tables["genes"] = genes.sort_values("before", ascending=False).rename_axis(None)
+    del after, dividing  # As large as the layer's first cells; free them before it is made.
+
+    size = _size(rows, found.design, cycle, expression.survey.detected.sum())
+    slots = {
+        "layers": {keys.layer: rows.rewrite(subtract, found.design, n_bytes=size)},
+        "obsm": {keys.before: found.before[:, :2], keys.pca: found.after},
+        "var": {keys.cyclic: by_gene[0] > CYCLIC_SHARE},
+    }
+    return slots, tables, found.design
 
 
 def _correct_velocity(
-    keys: RemovalKeys, velocity: Velocity, plan: removal.Removal, judge: report.Judge
+    keys: RemovalKeys,
+    velocity: Velocity,
+    rows: list[Block],
+    sketch: _Sketch,
+    plan: Removal | None,
+    design: Design,
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    state = velocity.state.scaled(velocity.factors)
-    x, v = state.take(plan.sketch), velocity.velocity.take(plan.sketch)
+    """The corrected layers and their lines of the report, from the sketch's `rows` of both."""
+    at, state = sketch.positions, velocity.state.scaled(velocity.factors)
+    v, x = rows[0], Rows(rows[1]).scaled(velocity.factors[at]).take(np.arange(len(at)))
     logs = subtraction.in_log_space(x, v)
-    on_state = plan.coefficients(logs[0])
-    on_velocity = plan.coefficients(borrow_velocity(*logs, velocity.has_velocity[plan.sketch]))
-    new_state = partial(subtraction.subtract_from_state, genes=plan.genes, coefficients=on_state)
+    on_state = on_velocity = Correction.nothing()
+    if plan is not None:
+        on_state = plan.cycle_in(logs[0])
+        on_velocity = plan.cycle_in(borrow_velocity(*logs, velocity.has_velocity[at]))
+    new_state = partial(subtraction.subtract_from_state, cycle=on_state)
     new_velocity = partial(
-        subtraction.subtract_from_velocity,
-        genes=plan.genes,
-        coefficients=on_velocity,
-        state_coefficients=on_state,
+        subtraction.subtract_from_velocity, cycle=on_velocity, state_cycle=on_state
     )
-    size = _size(state, plan, state.shape[0] * x.size / x.shape[0])
     # What has no velocity stays as it is stored, be that zero or NaN.
-    moving = plan.design * velocity.has_velocity[:, None]
+    moving = design.only(velocity.has_velocity)
+    after = subtraction.in_log_space(new_state(x, design[at]), new_velocity(v, x, moving[at]))
+    old, new = (
+        [sketch.periodic(part)[1] for part in (s, w[:, velocity.usable])] for s, w in (logs, after)
+    )
+    size = _size(state, design, on_state, state.shape[0] * x.size / x.shape[0])
     layers = {
-        keys.state: state.rewrite(new_state, plan.design, n_bytes=size),
+        keys.state: state.rewrite(new_state, design, n_bytes=size),
         keys.velocity: velocity.stored.rewrite(new_velocity, state, moving, n_bytes=size),
     }
-    design = plan.design[plan.sketch]
-    after = subtraction.in_log_space(new_state(x, design), new_velocity(v, x, moving[plan.sketch]))
-    old, new = (
-        [judge.shares(part)[1] for part in (s, w[:, velocity.usable])] for s, w in (logs, after)
-    )
     return layers, _table(old, new, ["state", "velocity"])

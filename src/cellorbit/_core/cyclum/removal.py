@@ -1,202 +1,254 @@
-"""Take the cycle out of a matrix: the paper's subtraction, for the whole periodic signal.
+"""Estimate the cycle in a matrix: the paper's sinusoid, extended to the whole periodic signal.
 
-What is subtracted from a cell is `design[cell] @ coefficients`. The coefficients are linear in the
-data, `influence.T @ sketch`, so that expression, state and velocity all get the same treatment.
+A dividing cell loses each gene's curve round the cycle, at the cell's own place on it, and the
+difference between its group of dividing cells and their resting kin. All is estimated from a sketch
+of the cells. Expression decides the terms and the genes; state and velocity then get coefficients
+of their own for the same terms.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..blocks import Block, Rows, spread_out
 from ..circular import harmonics
-from ..lowrank import column_moments, largest, noise_edge, principal_axes, reciprocal
-from ..regression import f_test, orthonormal, q_values, residual
+from ..lowrank import reciprocal
+from ..regression import indicators, orthonormal, residual
+from .identity import RHYTHMIC_SHARE, Groups, Identity, find_identity, find_kin
+from .shrinkage import Sample, fitted_shares, regress, shrink
+from .subtraction import Correction, Design
 
 MIN_CELLS = 12
 MAX_HARMONICS = 4
-#: Cycling cells needed for each harmonic.
+#: Dividing cells needed for each harmonic.
 CELLS_PER_HARMONIC = 20
-#: The most cycling cells, and the most resting cells, that the fit looks at.
+#: The most dividing cells, and the most other cells, that the estimates use.
 SKETCH_CELLS = 5000
-#: A gene is corrected if the cycle explains more than a trace of it at this false discovery rate.
-#: The rate is liberal: many weakly rhythmic genes together still sort cells by phase, whereas
-#: correcting a gene in vain does next to nothing.
-FDR, LEAST_SHARE = 0.5, 0.005
-#: Cell types are read from so many genes that are not rhythmic at this rate, or by this share.
-N_IDENTITY_GENES, STEADY_FDR, STEADY_SHARE = 2000, 0.2, 0.02
-N_IDENTITY_AXES = 10
-#: An axis of cell type has this many times the variance of the largest that noise gives, and this
-#: share of all variance. Weaker ones often are proliferation itself, and would shield it.
-STRONG, STRONG_SHARE = 2.0, 0.01
-#: An axis of which the phase explains more than this is the cycle too.
-PHASE_SHARE = 0.25
-#: Resting cells needed to tell their level, and the axes of cell type that it may depend on.
-MIN_RESTING, N_LEVEL_AXES = 10, 3
-N_ACTIVE = 100
-#: If cell type explains this share of who divides, dividing cells have no resting kin to be
-#: compared with, and only plainly rhythmic genes are moved: the rest is their identity.
-OWN_TYPE = 0.6
+#: A cell's own place is its score on so many of the main directions of the genes' curves.
+N_OWN_TERMS = 3
+#: How much a gene's amplitude may differ between groups of cells, as a prior's standard deviation.
+GROUP_AMPLITUDE_SD = 0.5
+#: A gene that is detected in fewer of a group's cells is not corrected in that group.
+MIN_DETECTED = 3
+#: Dividing and resting cells of one kind differ in a gene by up to about so many standard
+#: deviations. A larger difference marks a kind of cell, unless it is a rhythmic gene that is off.
+PLAUSIBLE_SD = 1.0
+#: A correction with less than this share of the gene's variance is not worth filling zeros in.
+NEGLIGIBLE_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Cycling:
+    """What removal needs to know of all cells; each field is (cells,)."""
+
+    angle: np.ndarray
+    dividing: np.ndarray
+    #: The cells whose level the dividing ones may move to.
+    resting: np.ndarray
+    #: Codes from 0.
+    batch: np.ndarray
+
+    def __getitem__(self, cells: np.ndarray) -> Cycling:
+        return Cycling(
+            self.angle[cells], self.dividing[cells], self.resting[cells], self.batch[cells]
+        )
+
+    def draw_sketch(self, totals: np.ndarray) -> np.ndarray:
+        """Dividing cells from all round the circle, and the others, each up to a bound."""
+        some = spread_out(np.flatnonzero(self.dividing), SKETCH_CELLS, totals, self.angle)
+        return np.union1d(some, spread_out(np.flatnonzero(~self.dividing), SKETCH_CELLS, totals))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How any dividing cell's terms follow from its angle, its batch and its scores."""
+
+    #: (2 x harmonics,) the harmonics' means among dividing cells.
+    centre: np.ndarray
+    identity: Identity
+    groups: Groups
+    #: (genes, identity axes + own terms): a cell's scores are its log expression times these.
+    loadings: np.ndarray
+    #: (harmonic terms + strong axes + batches, own terms): regression of the own scores on these.
+    expected: np.ndarray
+    #: (sketch's dividing cells, identity axes), and those cells' kin weights.
+    landmarks: np.ndarray
+    kin: np.ndarray
+
+    def design(self, cells: Cycling, scores: np.ndarray) -> Design:
+        """The harmonics, the own terms and the kin weight of cells with these scores."""
+        from sklearn.metrics import pairwise_distances_argmin
+
+        some = cells[cells.dividing]
+        place, own = np.split(scores[cells.dividing], [self.landmarks.shape[1]], axis=1)
+        waves = harmonics(some.angle, len(self.centre) // 2) - self.centre
+        kinds = place[:, : self.identity.n_strong]
+        slopes, offsets = np.split(self.expected, [waves.shape[1] + kinds.shape[1]])
+        own = own - np.hstack([waves, kinds]) @ slopes - offsets[some.batch]
+        kin = np.full(len(own), self.kin[0])
+        if np.ptp(self.kin) > 1e-4:
+            kin = self.kin[pairwise_distances_argmin(place, self.landmarks)]
+
+        terms = np.zeros((len(scores), waves.shape[1] + own.shape[1] + 1), dtype=np.float32)
+        membership = np.zeros((len(scores), len(self.groups.centres)), dtype=np.float32)
+        terms[cells.dividing] = np.column_stack([waves, own, kin])
+        membership[cells.dividing] = self.groups.membership(kinds)
+        return Design(terms, membership)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Estimates the terms' coefficients from the sketch's rows of any matrix."""
+
+    design: Design
+    #: (sketch, batches + strong axes)
+    covariates: np.ndarray
+    #: (sketch, groups): the weights of each group's dividing cells that have kin, and of those kin.
+    with_kin: np.ndarray
+    matches: np.ndarray
+    shrunk: bool
+
+    def coefficients(self, sketch: Sample, dividing: Sample) -> np.ndarray:
+        """(groups, terms, genes). The last term is the difference from the resting kin."""
+        curves = self._curves(dividing)
+        return np.concatenate([curves, self._differences(sketch, curves)[:, None]], axis=1)
+
+    def _curves(self, dividing: Sample) -> np.ndarray:
+        """(groups, terms - 1, genes): one curve for each gene, at each group's own amplitude."""
+        cells = self.design[self.design.moved]
+        terms, covariates = cells.terms[:, :-1].astype(float), self.covariates[self.design.moved]
+        shared = regress(dividing, terms, covariates, shrunk=self.shrunk)
+        if cells.membership.shape[1] == 1:
+            return shared[None]
+        # Least squares for the amplitude, drawn towards 1. Where a gene is silent it comes out 0.
+        priors = dividing.variances(cells.membership) / GROUP_AMPLITUDE_SD**2 + 1e-12
+        curves = []
+        for root, prior in zip(np.sqrt(cells.membership.T)[:, :, None], priors, strict=True):
+            free = residual(terms * root, orthonormal(covariates * root))
+            seen = (dividing.sums(free * root) * shared).sum(axis=0)
+            expected = (free.T @ free @ shared * shared).sum(axis=0)
+            curves.append(shared * np.maximum((seen + prior) / (expected + prior), 0))
+        return np.stack(curves)
+
+    def _differences(self, sketch: Sample, curves: np.ndarray) -> np.ndarray:
+        """(groups, genes): how far dividing cells, without their curves, lie above resting kin."""
+        if not self.matches.any():
+            return np.zeros_like(curves[:, 0])
+        contrasts = (self.with_kin - self.matches) * reciprocal(self.matches.sum(axis=0))
+        # What the matched cells still differ by in batch or identity is not proliferation.
+        contrasts = residual(contrasts, orthonormal(self.covariates))
+        on_curves = Design(self.design.terms[:, :-1], self.design.membership).matrix
+        found = sketch.sums(contrasts) - contrasts.T @ on_curves @ np.concatenate(curves)
+        if not self.shrunk:
+            return found
+        variance = np.mean(
+            np.split(sketch.variances(np.c_[self.with_kin, self.matches]), 2), axis=0
+        )
+        errors = np.sqrt(variance * (contrasts**2).sum(axis=0)[:, None])
+        return np.concatenate(
+            [shrink(row[None], error, np.ones(1)) for row, error in zip(found, errors, strict=True)]
+        )
 
 
 @dataclass(frozen=True)
 class Removal:
-    """How to take the cycle out of any matrix of these cells."""
+    """How to take the cycle out of expression, and out of any other matrix of the same cells."""
 
-    #: The cells that coefficients are estimated from.
-    sketch: np.ndarray
-    #: Cells x terms, zero for resting cells.
-    design: np.ndarray
-    #: Sketch x terms.
-    influence: np.ndarray
-    #: The genes to correct.
-    genes: np.ndarray
-    #: Terms x those genes: whether the term is taken from the gene.
-    reach: np.ndarray | bool = True
+    terms: Terms
+    estimator: Estimator
+    #: The cycle in expression.
+    cycle: Correction
+    #: (groups, terms, corrected genes): the share of each estimate that is plausible.
+    allowed: np.ndarray
 
-    @classmethod
-    def nothing(cls, sketch: np.ndarray, n_cells: int) -> Removal:
-        """A removal that changes no value."""
-        design = np.zeros((n_cells, 1), dtype=np.float32)
-        return cls(sketch, design, design[sketch], np.empty(0, dtype=int))
-
-    def coefficients(self, block: Block) -> np.ndarray:
-        """Terms x corrected genes, from the sketch's rows of a matrix; 0 for a gene with NaN."""
-        with np.errstate(invalid="ignore"):
-            fitted = (block[:, self.genes].T @ self.influence).T
-        return np.where(np.isfinite(fitted).all(axis=0) & self.reach, fitted, 0).astype(np.float32)
-
-
-def draw_sketch(angle: np.ndarray, cycling: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Cycling cells from all round the circle, and the others, each up to a bound."""
-    some = spread_out(np.flatnonzero(cycling), SKETCH_CELLS, totals, angle)
-    return np.union1d(some, spread_out(np.flatnonzero(~cycling), SKETCH_CELLS, totals))
+    def cycle_in(self, block: Block) -> Correction:
+        """The cycle in another matrix, from the sketch's rows of it, (sketch, genes)."""
+        genes = self.cycle.genes
+        if len(genes) == 0:
+            return self.cycle
+        sketch = Sample(block[:, genes])
+        found = self.estimator.coefficients(sketch, sketch.cells(self.estimator.design.moved))
+        return Correction(genes, np.concatenate(found * self.allowed).astype(np.float32))
 
 
 def plan_removal(
-    rows: Rows,
-    sketch: np.ndarray,
-    block: Block,
-    angle: np.ndarray,
-    plane: np.ndarray,
+    sketch: Sample,
+    dividing: Sample,
+    cells: Cycling,
     *,
+    n_batches: int,
     n_harmonics: int | None,
-    cycling: np.ndarray,
-    resting: np.ndarray,
-    batch: np.ndarray,
     all_genes: bool,
     rng: np.random.Generator,
 ) -> Removal:
-    """Choose the genes and the design, from log expression and the sketch's `block` of it.
+    """Estimate the cycle from the log expression of a sketch of `cells`, and of its dividing ones.
 
-    By default the design has as many harmonics as the cycling cells support, and each cell's own
-    swing. They are moved to the level of `resting` cells of their type, if enough are marked.
+    By default there are as many harmonics as the dividing cells support, and each cell's own
+    terms. With `all_genes`, nothing is shrunk and no gene is left out.
     """
-    n = n_harmonics or int(np.clip(cycling.sum() // CELLS_PER_HARMONIC, 1, MAX_HARMONICS))
-    design = _among(cycling, harmonics(angle[cycling], n))
-    dividing, rests = cycling[sketch], resting[sketch]
-    batches = np.equal.outer(batch[sketch], np.unique(batch[sketch]))
-    phase, cells = design[sketch][dividing], block if dividing.all() else block[dividing]
+    n_dividing = int(cells.dividing.sum())
+    n = n_harmonics or int(np.clip(n_dividing // CELLS_PER_HARMONIC, 1, MAX_HARMONICS))
+    waves = harmonics(cells.angle[cells.dividing], n)
+    waves -= (centre := waves.mean(axis=0))
 
-    share, p, _ = cycle_shares(cells, phase, batches[dividing])
-    steady = (q_values(p) > STEADY_FDR) | (share < STEADY_SHARE)
-    identity = _identity(rows, block, steady, rng)
-    by_phase = cycle_shares(identity[sketch], design[sketch], batches)[0]
-    identity = identity[:, by_phase < PHASE_SHARE][:, : len(phase) // 10]
-    covariates = np.hstack([batches, identity[sketch]])
-    chosen = _affected(cells, phase, covariates[dividing])
+    identity = find_identity(sketch, cells.dividing, waves, rng)
+    place = Rows(sketch.block) @ identity.loadings
+    kinds = place[:, : identity.n_strong]
+    covariates = np.hstack([kinds, indicators(cells.batch, n_batches).T.toarray()]).astype(float)
+    curves = regress(dividing, waves, covariates[cells.dividing])
+    rhythm = fitted_shares(dividing, waves, curves)
 
-    # How far a cell swings, and in tissue whether it is on its way out of the cycle. Cell types
-    # differ in these too, so they are taken from plainly rhythmic genes only.
-    own = plane if n_harmonics is None and n > 1 else plane[:, :0]
-    if in_tissue := rests.sum() >= MIN_RESTING:
-        own = np.column_stack([own, _activity(rows, cells, block[rests], share * ~steady)])
-    own = _among(
-        cycling, residual(own[cycling] - own[cycling].mean(axis=0), orthonormal(design[cycling]))
+    n_own = N_OWN_TERMS if n_harmonics is None and n > 1 else 0
+    own_loadings = _own_loadings(dividing, waves, curves, rhythm)[:, :n_own]
+    own = sketch.block @ own_loadings
+    known = np.hstack([waves, covariates[cells.dividing]])
+    expected = np.linalg.lstsq(known, own[cells.dividing], rcond=None)[0]
+
+    groups = Groups.of(kinds[cells.dividing])
+    landmarks, membership = place[cells.dividing], groups.membership(kinds[cells.dividing])
+    matches = np.zeros((len(place), membership.shape[1]))
+    kin, matches[cells.resting] = find_kin(
+        landmarks, place[cells.resting], membership, identity.total_variance
     )
-    reach = np.repeat([np.ones_like(steady), ~steady], [2 * n, own.shape[1]], axis=0)
-    design = np.hstack([design, own])
-    influence = np.zeros((len(sketch), design.shape[1]))
-    influence[dividing] = _influence(design[sketch][dividing], covariates[dividing])
+    loadings = np.hstack([identity.loadings, own_loadings])
+    terms = Terms(centre, identity, groups, loadings, expected, landmarks, kin)
+    design = terms.design(cells, np.hstack([place, own]))
+    with_kin = design.membership * design.terms[:, -1:]
+    estimator = Estimator(design, covariates, with_kin, matches, shrunk=not all_genes)
 
-    if in_tissue:
-        # How far dividing cells lie above resting ones may differ between cell types.
-        axes = identity[cycling, : min(N_LEVEL_AXES, len(phase) // CELLS_PER_HARMONIC)]
-        level, known = np.column_stack([cycling, _among(cycling, axes)]), dividing | rests
-        others = np.hstack([covariates, design[sketch]])[known]
-        offset = np.zeros((len(sketch), level.shape[1]))
-        offset[known] = _influence(level[sketch][known], others)
-        divides = level[sketch][known, :1]
-        if cycle_shares(divides, covariates[known], np.ones_like(divides))[0][0] < OWN_TYPE:
-            chosen |= _affected(block[known], divides, others)
-        else:
-            chosen &= ~steady
-        design, influence = np.hstack([design, level]), np.hstack([influence, offset])
-        reach = np.pad(reach, [(0, level.shape[1]), (0, 0)], constant_values=True)
-
-    genes = np.flatnonzero(chosen | all_genes)
-    return Removal(sketch, design.astype("f4"), influence.astype("f4"), genes, reach[:, genes])
+    found = estimator.coefficients(sketch, dividing)
+    allowed = np.ones(found.shape, dtype=np.float32)
+    if kin.any():
+        allowed[:, -1] = _plausible(found[:, -1], sketch.variances(with_kin), rhythm)
+    if not all_genes:
+        detected = sum(Rows(dividing.block).map(_count_detected, membership))
+        allowed *= np.asarray(detected)[:, None] >= MIN_DETECTED
+    coefficients = np.concatenate(found * allowed).astype(np.float32)
+    shares = fitted_shares(dividing, design[cells.dividing].matrix, coefficients)
+    genes = np.flatnonzero((shares > NEGLIGIBLE_SHARE) | all_genes)
+    return Removal(terms, estimator, Correction(genes, coefficients[:, genes]), allowed[..., genes])
 
 
-def _among(cycling: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Terms of the cycling cells, centred, and 0 for all other cells."""
-    design = np.zeros((len(cycling), terms.shape[1]))
-    design[cycling] = terms - terms.mean(axis=0)
-    return design
+def _own_loadings(
+    dividing: Sample, waves: np.ndarray, curves: np.ndarray, rhythm: np.ndarray
+) -> np.ndarray:
+    """(genes, directions): the directions in which the rhythmic genes move most round the cycle.
 
-
-def _influence(terms: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    """Cells x terms: the weights that give least-squares coefficients, allowing for covariates."""
-    return np.linalg.pinv(residual(terms, orthonormal(covariates.astype(float))), rcond=1e-6).T
-
-
-def _affected(block: Block, terms: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    share, p, variance = cycle_shares(block, terms, covariates)
-    return (q_values(np.where(variance > 0, p, np.nan)) < FDR) & (share > LEAST_SHARE)
-
-
-def cycle_shares(
-    block: Block, terms: np.ndarray, covariates: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each gene's share of variance that the terms explain beyond chance, p-value and variance.
-
-    The covariates, which must span a constant, are allowed for first.
+    Scores on them say what the angle does not: how far the cell swings, and its angle's error.
     """
-    nuisance = orthonormal(covariates.astype(float))
-    cycle = orthonormal(residual(terms, nuisance))
-    mean, sd = column_moments(block)
-    basis = np.hstack([cycle, nuisance]).astype(np.float32)
-    effects = (Rows(block).cross(basis) - np.outer(mean, basis.sum(axis=0, dtype=float))) ** 2
-    n_terms, total = cycle.shape[1], len(terms) * sd**2
-    explained = effects[:, :n_terms].sum(axis=1) * (sd > 0)
-    left = np.maximum(total - effects.sum(axis=1), 1e-6 * total)
-    df = max(len(terms) - basis.shape[1], 1)
-    share = (explained - left * n_terms / df) * reciprocal(explained + left)
-    return share, f_test(explained, left, max(n_terms, 1), df), sd**2
+    weights = reciprocal(dividing.moments[1]) * rhythm / (rhythm + RHYTHMIC_SHARE)
+    moves = np.linalg.qr(waves, mode="r") @ curves * weights
+    sizes, directions = np.linalg.svd(moves, full_matrices=False)[1:]
+    return (directions[sizes > 1e-4 * sizes[0]] * weights).T.astype(np.float32)
 
 
-def _activity(rows: Rows, dividing: Block, resting: Block, share: np.ndarray) -> np.ndarray:
-    """All cells' mean of the most rhythmic genes among those that are lower at rest."""
-    share = share * (column_moments(dividing)[0] > column_moments(resting)[0])
-    genes = largest(share, int(np.clip((share > 0).sum(), 1, N_ACTIVE)))
-    return rows.select(genes) @ np.full(len(genes), 1 / len(genes), dtype=np.float32)
+def _plausible(difference: np.ndarray, variance: np.ndarray, rhythm: np.ndarray) -> np.ndarray:
+    """(groups, genes): near 1 for a difference that proliferation can explain, else near 0."""
+    limit = PLAUSIBLE_SD * np.sqrt(variance) * (1 + (difference > 0) * rhythm / RHYTHMIC_SHARE)
+    return limit**4 * reciprocal(limit**4 + difference**4)
 
 
-def _identity(rows: Rows, block: Block, steady: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """All cells' scores on the strong components of the variable genes that are not rhythmic."""
-    mean, sd = column_moments(block)
-    sd = sd * steady
-    genes = largest(sd, min(int(np.count_nonzero(sd)), N_IDENTITY_GENES))
-    if len(genes) < 2:
-        return np.empty((rows.shape[0], 0))
-    part, sd = block[:, genes], sd[genes, None]
-    axes = principal_axes(part, N_IDENTITY_AXES, rng=rng, standardise=True)
-    # When the cycle's genes rise, normalising lowers all others. That is no cell type.
-    response = -np.expm1(-np.maximum(mean[genes, None], 0)) if mean.min() >= 0 else 1
-    loadings = residual(axes.loadings * sd, orthonormal(response / sd)) / sd
-    variance, turn = np.linalg.eigh(np.atleast_2d(np.cov(part @ loadings, rowvar=False)))
-    least = max(STRONG * noise_edge(block.shape[0], len(genes)), STRONG_SHARE * len(genes))
-    strong = (loadings @ turn[:, variance > least][:, ::-1]).astype(np.float32)
-    return rows.select(genes).stack(replace(axes, loadings=strong).transform)
+def _count_detected(block: Block, membership: np.ndarray) -> np.ndarray:
+    return membership.T @ (block != 0)
