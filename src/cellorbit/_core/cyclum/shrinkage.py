@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..blocks import Block, Rows, entries, with_entries
-from ..lowrank import column_moments, reciprocal
+from ..lowrank import CONSTANT, column_moments, reciprocal
 from ..regression import orthonormal, residual
 
 #: The variances that a gene's true effect may have, in units of the variance of its estimate.
@@ -52,14 +52,14 @@ class Sample:
 
     def variances(self, weights: np.ndarray) -> np.ndarray:
         """Variances within weighted groups: (cells, groups) gives (groups, genes)."""
-        weights = weights * reciprocal(weights.sum(axis=0))
+        weights = weights * reciprocal(weights.sum(axis=0, dtype=float))
 
         def powers(block: Block, part: np.ndarray) -> np.ndarray:
             values = entries(block).astype(float)
             return np.stack([part.T @ with_entries(block, v) for v in (values, values**2)])
 
         mean, square = sum(Rows(self.block).map(powers, weights))  # type: ignore[misc]
-        return np.maximum(square - mean**2, 0)
+        return np.where(square > (1 + CONSTANT) * mean**2, square - mean**2, 0)
 
 
 def kept_shares(z: np.ndarray, strength: np.ndarray) -> np.ndarray:
