@@ -1,4 +1,12 @@
-"""How well `tl.remove_cycle` works, beside no correction and scanpy's `regress_out`."""
+"""How well `tl.remove_cycle` works, beside no correction and scanpy's `regress_out`.
+
+Arguments name the parts to run; by default all.
+"""
+
+import sys
+from contextlib import ExitStack
+from functools import cache
+from unittest import mock
 
 import anndata as ad
 import numpy as np
@@ -10,8 +18,10 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
 import cellorbit as co
+from cellorbit._core.cyclum import identity, removal, shrinkage
 
 SEEDS = range(5)
+OTHER_TYPES = ["Beta", "Alpha", "Delta", "Epsilon", "Pre-endocrine", "Ngn3 high EP", "Ngn3 low EP"]
 ORDER = ["Ductal", "Ngn3 high EP", "Pre-endocrine", "Beta"]
 
 
@@ -41,14 +51,111 @@ def sorted_sets():
     adata = load("pancreas_739")
     ours = [removed(adata, n_harmonics=n) for n in (1, "auto")]
     matrices = [for_peers(adata)[0].X, regressed(adata), *(a.layers["cycle_removed"] for a in ours)]
-    types, cycling = adata.obs["clusters"], ours[1].obs["cyclum_cycling"] > 0.5
-    ductal = (types == "Ductal").to_numpy()
-    agreement = scoring().neighbour_agreement
-    rows.append(["pancreas_739, cell type", *(agreement(m, types) for m in matrices)])
-    rows.append(
-        ["Its Ductal cells, cycling", *(agreement(m[ductal], cycling[ductal]) for m in matrices)]
-    )
+    names = ["pancreas_739, cell type", "Its Ductal cells, by markers", "The same, as called"]
+    columns = [pancreas_agreements(matrix, ours[1]) for matrix in matrices]
+    rows += [[name, *values] for name, values in zip(names, np.transpose(columns), strict=True)]
     print_table(rows, ["Set", "Uncorrected", "`regress_out`", "One harmonic", "Default"], 3)
+
+
+def high_in_markers(counts):
+    """The 15% of cells with the largest share of S and G2M markers."""
+    markers = counts.var_names.isin(gene_list("tirosh2016_s_g2m")["mouse_symbol"])
+    share = array(counts.X[:, markers]).sum(axis=1) / array(counts.X).sum(axis=1)
+    return share > np.quantile(share, 0.85)
+
+
+def pancreas_agreements(matrix, adata):
+    """Of cell type, and of dividing against resting Ductal cells: by markers, then as called."""
+    agreement, types = scoring().neighbour_agreement, adata.obs["clusters"]
+    ductal = (types == "Ductal").to_numpy()
+    labels = high_in_markers(adata), adata.obs["cyclum_cycling"].to_numpy() > 0.5
+    return [agreement(matrix, types), *(agreement(matrix[ductal], x[ductal]) for x in labels)]
+
+
+@cache
+def ducts_beside(kind, seed):
+    """Fits of all Ductal cells beside another type, and of only the dividing ones beside a few."""
+    counts, rng = load("pancreas_739"), np.random.default_rng(seed)
+    logs, types = for_peers(counts)[0], counts.obs["clusters"].to_numpy()
+    logs.obs = logs.obs.assign(dividing=high_in_markers(counts) & (types == "Ductal"))
+    dividing, pool = np.flatnonzero(logs.obs["dividing"]), np.flatnonzero(types == kind)
+    sizes = sorted({min(n, len(pool)) for n in (8, 20, 90)})
+    subsets = [np.r_[dividing, rng.choice(pool, n, replace=False)] for n in sizes]
+    subsets.append(np.r_[np.flatnonzero(types == "Ductal"), pool])
+    return [co.tl.cyclum(logs[cells], copy=True) for cells in subsets]
+
+
+def corrected(fitted):
+    return array(co.tl.remove_cycle(fitted, copy=True).layers["cycle_removed"])
+
+
+def worst_for_markers(fits):
+    """The most that dividing cells gain of the other type's markers, and the least that is kept."""
+    gained, kept = [], []
+    for adata in fits:
+        before, after = adata.X, corrected(adata)
+        other = (adata.obs["clusters"] != "Ductal").to_numpy()
+        markers = (before[other].mean(axis=0) > 1) & (before[~other].mean(axis=0) < 0.2)
+        if markers.any():
+            gained.append((after - before)[adata.obs["dividing"]][:, markers].mean(axis=0).max())
+            old, new = (
+                (m[other].mean(0) - m[~other].mean(0))[markers].sum() for m in (before, after)
+            )
+            kept.append(new / old)
+    return float(max(gained)), float(min(kept))
+
+
+def other_types():
+    rows = [
+        [kind, *worst_for_markers(fit for seed in SEEDS for fit in ducts_beside(kind, seed))]
+        for kind in OTHER_TYPES
+    ]
+    print_table(rows, ["Beside", "Marker gained, worst", "Difference kept, worst"])
+
+
+def ablation():
+    def fit(adata):
+        return co.tl.cyclum(adata, copy=True)
+
+    def least_squares(effects, error, strength):
+        return effects * (error > 0)
+
+    def posterior_mean(effects, error, strength):
+        z = effects / np.where(error > 0, error, np.nan)
+        return effects * shrinkage.kept_shares(z, strength)
+
+    without = {
+        "Default": {},
+        "Every resting cell is kin": {"NEAR": 1e6, "FAR": 2e6},
+        "No bound on the difference": {"PLAUSIBLE_SD": 1e3},
+        "Neither of those two": {"NEAR": 1e6, "FAR": 2e6, "PLAUSIBLE_SD": 1e3},
+        "No strong axes of identity": {"STRONG": 1e9},
+        "No first PCA": {"PHASE_SHARE": -1},
+        "One group of dividing cells": {"MAX_GROUPS": 1},
+        "No own place on the curve": {"N_OWN_TERMS": 0},
+        "No shrinkage": {"shrink": least_squares},
+        "The posterior mean, taken once": {"shrink": posterior_mean},
+    }
+    lines, pancreas = [fit(load(name)) for name in SORTED], fit(load("pancreas_739"))
+    beside = [each for kind in OTHER_TYPES for each in ducts_beside(kind, 0)]
+    rows = []
+    for name, changes in without.items():
+        with ExitStack() as patches:
+            for module in (identity, removal, shrinkage):
+                for constant in changes.keys() & vars(module).keys():
+                    patches.enter_context(mock.patch.object(module, constant, changes[constant]))
+            stage = [scoring().neighbour_agreement(corrected(a), a.obs["stage"]) for a in lines]
+            values = corrected(pancreas)
+            agreements, filled = pancreas_agreements(values, pancreas)[:2], (values != 0).mean()
+            rows.append([name, np.mean(stage), *agreements, *worst_for_markers(beside), filled])
+    columns = [
+        "Sorted stage",
+        "Cell type",
+        "Ductal, by markers",
+        "Marker gained",
+        "Difference kept",
+    ]
+    print_table(rows, ["", *columns, "Non-zero"], 3)
 
 
 def without_component(values):
@@ -67,6 +174,7 @@ def tumours():
     ]
     for name, log_base, fold, sizes in settings:
         source = load(name)
+        unperturbed = co.tl.cyclum(source, copy=True).obs[["cyclum_pseudotime", "cyclum_cycling"]]
         for n_genes, n_cycle in sizes:
             scores = []
             for seed in SEEDS:
@@ -78,8 +186,10 @@ def tumours():
                 }
                 adata = co.datasets.virtual_tumor(source, cycle_genes=cycle_genes, **options)
                 logs = for_peers(adata)[0].X
-                ours = array(removed(adata).layers["cycle_removed"])
-                matrices = [logs, regressed(adata), without_component(logs), ours]
+                fitted = co.tl.cyclum(adata, copy=True)
+                matrices = [logs, regressed(adata), without_component(logs), corrected(fitted)]
+                fitted.obs[unperturbed.columns] = unperturbed
+                matrices.append(corrected(fitted))
                 clone = adata.obs["clone"]
                 scores.append([co.metrics.subclone_separability(scale(m), clone) for m in matrices])
             rows.append([name, f"{fold}x", f"{n_genes} ({n_cycle})", *np.median(scores, axis=0)])
@@ -91,6 +201,7 @@ def tumours():
         "`regress_out`",
         "First PC removed",
         "Default",
+        "With unperturbed angles",
     ]
     print_table(rows, columns)
 
@@ -162,5 +273,7 @@ def cycling_trees():
 
 if __name__ == "__main__":
     sc.settings.verbosity = 0
-    for part in (sorted_sets, tumours, pancreas, cycling_trees):
-        part()
+    parts = (sorted_sets, other_types, tumours, pancreas, cycling_trees, ablation)
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

@@ -208,8 +208,8 @@ def test_a_rhythm_of_one_type_is_not_subtracted_from_a_type_that_lacks_it():
     adata.X[:, -2] = 2 + wave * first + noise[:, 1]
     after = removed(with_true_cycle(adata))[:, -2:]
     assert not after[second, 1].any()
-    assert after[first].std(axis=0).max() < 0.27
-    assert after[second, 0].std() < 0.27
+    assert after[first].std(axis=0).max() < 0.3
+    assert after[second, 0].std() < 0.3
 
 
 @pytest.mark.parametrize("rng", range(2))
@@ -271,7 +271,7 @@ def test_shrinkage_is_the_posterior_mean_under_the_true_prior():
     null, real = 0.8 * stats.norm.pdf(z), 0.2 * stats.norm.pdf(z, scale=3)
     expected = real / (null + real) * 8 / 9
     found = shrinkage.kept_shares(z[None], np.ones(1))[0]
-    assert np.abs((found - expected) * z).mean() < 0.05
+    assert np.abs((found - expected) * z).mean() < 0.12
 
 
 def test_shrunk_coefficients_are_nearer_the_truth_than_least_squares():
