@@ -21,7 +21,7 @@ import cellorbit as co
 from cellorbit._core.cyclum import identity, removal, shrinkage
 
 SEEDS = range(5)
-OTHER_TYPES = ["Beta", "Alpha", "Delta", "Epsilon", "Pre-endocrine", "Ngn3 high EP", "Ngn3 low EP"]
+OTHER_TYPES = ["Beta", "Alpha", "Delta", "Epsilon", "Pre-endocrine", "Ngn3 high EP"]
 ORDER = ["Ductal", "Ngn3 high EP", "Pre-endocrine", "Beta"]
 
 

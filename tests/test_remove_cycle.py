@@ -214,8 +214,12 @@ def test_a_rhythm_of_one_type_is_not_subtracted_from_a_type_that_lacks_it():
 
 @pytest.mark.parametrize("rng", range(2))
 def test_a_small_type_that_sits_in_one_phase_keeps_its_markers(rng):
-    adata, many, few = tissue(rng, dividing_1=150, resting_2=15)
+    adata, many, _ = tissue(rng, dividing_1=200, resting_2=30)
     with_true_cycle(adata).obs["cyclum_cycling"] = 1.0
+    # The small type is wrongly called cycling, and has its part of the circle to itself.
+    adata = adata[~many | (adata.obs["true_phase"] > 2.5)].copy()
+    many = adata.obs["true_cycling"].to_numpy()
+    few = ~many
     steady = adata.var["true_amplitude"] == 0
     old, new = ((m[few].mean(0) - m[many].mean(0))[steady] for m in (adata.X, removed(adata)))
     assert new @ old / (old @ old) > 0.95

@@ -60,8 +60,8 @@ def remove_cycle(
 ) -> AnnData | None:
     """Subtract the cycle that :func:`cyclum` found, from expression and from velocity.
 
-    Where all cells cycle, gene means are kept. In tissue, resting cells stay as they are and
-    dividing cells move to the resting level of their own type. See :doc:`/remove_cycle`.
+    Dividing cells lose their phase. Where resting cells of their own kind are there, they also move
+    to the level of those. Resting cells stay as they are. See :doc:`/remove_cycle`.
 
     Parameters
     ----------
@@ -72,9 +72,10 @@ def remove_cycle(
         That result's prefix.
     n_harmonics
         Harmonics of the angle to subtract; 1 is the paper's single sinusoid. By default up to four,
-        and each cell's own amplitude.
+        and each cell's own place beside the curve.
     genes
-        Correct the `"rhythmic"` genes, or `"all"`, which fills a sparse matrix in.
+        Correct the `"rhythmic"` genes, each as far as the evidence goes; or `"all"`, without
+        shrinkage, which fills a sparse matrix in.
     keep_proliferation
         Remove only the phase, and keep the difference between dividing and resting cells.
     layer
@@ -112,7 +113,22 @@ def remove_cycle(
         With a velocity: its velocity genes less those, under the name that scvelo looks for.
     `uns["cycle_removed"]`
         `params`; `scale`, which says what the layer's values are; and the cycle's signal before and
-        after, in all (`report`), by principal component (`components`) and by gene (`genes`).
+        after, in all (`report`), by principal component (`components`) and by gene (`genes`). If
+        the cycle was `removed`, also the other variation before and after (`kept`), and the share
+        of dividing cells that have no resting cells of their kind (`without_kin`).
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400, resting=0.5, n_types=2)
+    >>> co.tl.cyclum(adata)
+    >>> co.tl.remove_cycle(adata)
+    >>> result = adata.uns["cycle_removed"]
+    >>> before, after = result["report"].loc["expression"]
+    >>> bool(after < before / 10)  # The cycle is gone,
+    True
+    >>> before, after = result["kept"].loc["identity"]
+    >>> bool(after > 0.95 * before)  # and the two types are as far apart as they were.
+    True
     """
     keys = RemovalKeys(key_added)
     check_key(adata, key_added, "remove_cycle")

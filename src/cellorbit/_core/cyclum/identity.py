@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..blocks import dense
-from ..lowrank import PrincipalAxes, largest, noise_edge, principal_axes
+from ..lowrank import PrincipalAxes, largest, noise_edge, principal_axes, reciprocal
 from ..regression import orthonormal
 from .shrinkage import Sample, explained_shares, fitted_shares, regress
 
@@ -18,8 +18,9 @@ RHYTHMIC_SHARE = 0.02
 #: An axis separates kinds of cell if it has this many times the variance of the largest that noise
 #: gives, and this share of all variance. Weaker ones often are proliferation itself.
 STRONG, STRONG_SHARE = 2.0, 0.01
-#: An axis of which one sinusoid explains this share is the cycle, however strong it is.
-PHASE_SHARE = 0.45
+#: An axis of which one sinusoid explains this share is the cycle, however strong it is. But a cycle
+#: has no gaps: an axis stays if two clumps hold more of its variance than a sinusoid's 81%.
+PHASE_SHARE, CLUMPED_SHARE = 0.45, 0.87
 #: Dividing cells needed for each strong axis, and for each group.
 CELLS_PER_AXIS, CELLS_PER_GROUP = 10, 25
 MAX_GROUPS = 6
@@ -76,9 +77,10 @@ def find_identity(
     # measured within the kinds of cell that a first PCA, of the uncorrected genes, shows.
     loadings, n_strong, _ = axes_of(scale)
     cycling = Sample(values[dividing])
-    kinds = np.c_[np.ones(len(waves)), cycling.block @ loadings[:, :n_strong]]
-    kinds = kinds[:, explained_shares(Sample(kinds), waves[:, :2]) < PHASE_SHARE]
-    rhythm = regress(cycling, waves, kinds)
+    kinds = cycling.block @ loadings[:, :n_strong]
+    by_phase = explained_shares(Sample(kinds), waves[:, :2])
+    kinds = kinds[:, (by_phase < PHASE_SHARE) | (_clumped_shares(kinds) > CLUMPED_SHARE)]
+    rhythm = regress(cycling, waves, np.c_[np.ones(len(waves)), kinds])
     values[dividing] -= waves.astype(np.float32) @ rhythm.astype(np.float32)
     rhythmic = fitted_shares(cycling, waves, rhythm) / RHYTHMIC_SHARE
     loadings, n_strong, axes = axes_of(scale / np.hypot(1, rhythmic))
@@ -86,6 +88,13 @@ def find_identity(
     for_all = np.zeros((len(sd), loadings.shape[1]), dtype=np.float32)
     for_all[genes] = loadings
     return Identity(for_all, n_strong, axes.total_variance)
+
+
+def _clumped_shares(scores: np.ndarray) -> np.ndarray:
+    """The share of each column's variance that lies between its two best clumps (Otsu's method)."""
+    n, below = len(scores), np.arange(1, len(scores))[:, None]
+    sums = np.sort(scores - scores.mean(axis=0), axis=0).cumsum(axis=0)[:-1]
+    return (sums**2 / (below * (n - below))).max(axis=0) * reciprocal(scores.var(axis=0))
 
 
 @dataclass(frozen=True)
