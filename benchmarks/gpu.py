@@ -19,24 +19,26 @@ if find_spec("anndata") is None:
     sys.modules["cellorbit"].__path__ = [str(Path(__file__).parents[1] / "src" / "cellorbit")]
 
 from cellorbit._core.blocks import Rows
-from cellorbit._core.cyclum.fit import fit_cyclum
-from cellorbit._core.cyclum.sketch import Problem
+from cellorbit._core.counts import Counts
+from cellorbit._core.cyclum.fit import Problem, fit_cyclum
+from cellorbit._core.cyclum.prior import Prior
 
 BLOCK_CELLS = 20_000
 
 
 def make_problem(n_cells, n_genes, n_markers=100):
-    """Sparse log counts of which 150 genes are rhythmic, and the true angles."""
+    """Sparse counts of which 150 genes are rhythmic, and the true angles."""
     rng, base = np.random.default_rng(0), min(n_cells, BLOCK_CELLS)
     angle, peaks = rng.uniform(0, 2 * np.pi, base), rng.uniform(0, 2 * np.pi, 150)
     rate = np.full((base, n_genes), 0.1)
     rate[:, :150] = np.exp(np.cos(angle[:, None] - peaks))
-    block = sparse.csr_matrix(np.log1p(rng.poisson(rate), dtype=np.float32))
+    block = sparse.csr_matrix(rng.poisson(rate), dtype=np.float32)
     cells = np.arange(n_cells) % base
     matrix, batch = block[cells], np.zeros(n_cells, dtype=int)
     markers = np.arange(n_markers)
-    known = (np.ones(n_genes), markers, peaks[markers], 0.0 if n_markers else None)
-    return Problem(Rows(matrix), np.diff(matrix.indptr), batch, *known), angle[cells]
+    prior = Prior.of(markers, peaks[markers], None, can_rest=True) if n_markers else None
+    counts = Counts(Rows(matrix), matrix @ np.ones(n_genes), np.diff(matrix.indptr))
+    return Problem(counts, batch, np.ones(n_genes), prior), angle[cells]
 
 
 def fit(problem, device):
@@ -49,7 +51,7 @@ if __name__ == "__main__":
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
         fit(make_problem(1000, 2000)[0], device)
         start = time.perf_counter()
-        angle = fit(problem, device).cells.angle
+        angle = fit(problem, device).positions.angle
         seconds = time.perf_counter() - start
         error = np.degrees(np.abs(np.angle(np.exp(1j * (angle - truth)))).mean())
-        print(f"{device}: {seconds:.1f} s for {problem.rows.shape}, {error:.1f} degrees off")
+        print(f"{device}: {seconds:.1f} s for {problem.counts.rows.shape}, {error:.1f} degrees off")

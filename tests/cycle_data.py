@@ -57,6 +57,20 @@ def error(adata):
     return degrees_apart(angles(adata), adata.obs["true_phase"])[adata.obs["true_cycling"]].mean()
 
 
+def turned_error(adata):
+    """Mean degrees from the truth after the best turn and flip."""
+    truth = adata.obs["true_phase"].to_numpy()
+    gaps = [np.exp(1j * (sign * angles(adata) - truth)) for sign in (1, -1)]
+    return min(np.degrees(np.abs(np.angle(gap / gap.mean()))).mean() for gap in gaps)
+
+
+def thinned(adata, share, seed=0):
+    """Each count kept with a probability that may differ between cells."""
+    kept = np.broadcast_to(share, adata.n_obs)[:, None]
+    values = np.random.default_rng(seed).binomial(array(adata.X).astype(int), kept)
+    return with_matrix(adata, sparse.csr_matrix(values, dtype=np.float32))
+
+
 def assert_same_angles(a, b, degrees=0.1):
     assert degrees_apart(angles(a), angles(b)).max() < degrees
 

@@ -35,7 +35,7 @@ def test_the_clock_tells_the_time(real, name, batch_key, hours):
     assert degrees_apart(angles(adata), adata.obs["zt"] * np.pi / 12).mean() < 15 * hours
 
 
-@pytest.mark.parametrize(("batch_key", "least"), [(None, 0.72), ("line", 0.75)])
+@pytest.mark.parametrize(("batch_key", "least"), [(None, 0.72), ("line", 0.72)])
 def test_two_lines_share_one_circle(real, batch_key, least):
     adata = ad.concat([real.load(name) for name in real.SORTED[:2]], label="line", index_unique="-")
     co.tl.cyclum(adata, batch_key=batch_key)

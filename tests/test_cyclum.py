@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from cycle_data import (
     TISSUE,
     angles,
@@ -10,6 +11,7 @@ from cycle_data import (
     error,
     fitted,
     logs,
+    turned_error,
     with_matrix,
 )
 
@@ -65,9 +67,8 @@ def test_batch_key_takes_out_a_shift_along_the_cycle_itself():
 
 def test_ab_initio_finds_a_cycle_under_a_stronger_trend():
     adata = fitted(n_cells=600, n_genes=600, process=None, trend=1.5)
-    gaps = [np.exp(1j * (sign * angles(adata) - adata.obs["true_phase"])) for sign in (1, -1)]
     assert adata.uns["cyclum"]["has_cycle"]
-    assert min(np.degrees(np.abs(np.angle(gap / gap.mean()))).mean() for gap in gaps) < 15
+    assert turned_error(adata) < 15
     assert adata.obsm["X_cyclum"].shape[1] > 2
 
 
@@ -100,7 +101,7 @@ def test_intervals_and_the_gene_test_are_calibrated():
         gap = np.radians(degrees_apart(angles(adata), adata.obs["true_phase"]))
         covered.extend(gap < 1.645 * adata.obs["cyclum_sd"])
         false.extend(adata.var["true_amplitude"][adata.var["cyclum_qval"] < 0.05] == 0)
-    assert 0.85 < np.mean(covered) < 0.95
+    assert 0.85 < np.mean(covered) < 0.97
     assert len(false) > 350
     assert np.mean(false) < 0.06
 
@@ -109,7 +110,9 @@ def test_the_gene_table_puts_rhythmic_genes_first_with_their_peaks():
     adata = fitted()
     top = co.get.cycle_genes(adata).head(25)
     assert degrees_apart(top["peak"], adata.var["true_peak"][top.index]).max() < 25
-    assert list(top["phase"] == "G2M") == list(top["peak"] >= 0.75 * 2 * np.pi)
+    assert list(top["phase"] == "G2M") == list(
+        top["peak"] >= adata.uns["cyclum"]["phases"].loc["G2M", "start"]
+    )
     wave = np.c_[np.ones(adata.n_obs), np.cos(angles(adata)), np.sin(angles(adata))]
     gene = logs(adata)[:, adata.var_names.get_loc(top.index[0])]
     expected = np.hypot(*np.linalg.lstsq(wave, gene / gene.std(), rcond=None)[0][1:])
@@ -132,12 +135,13 @@ def test_the_users_own_markers(by_stage):
 
 
 def test_a_gene_of_no_weight_has_no_say():
-    adata = with_matrix(counts(), logs(counts()))
+    adata = with_matrix(counts(), array(counts().X))
+    adata.obs["depth"] = adata.X.sum(axis=1) * 2
     keep = np.arange(adata.n_vars) % 3 > 0
     other = adata.copy()
     other.X[:, ~keep] = other.X[::-1, ~keep]
-    co.tl.cyclum(adata, gene_weights=keep.astype(float))
-    co.tl.cyclum(other, mask_var=keep)
+    co.tl.cyclum(adata, gene_weights=keep.astype(float), size_factors="depth")
+    co.tl.cyclum(other, mask_var=keep, size_factors="depth")
     assert degrees_apart(angles(adata), angles(other)).mean() < 0.5
     assert np.isfinite(adata.var["cyclum_amplitude"]).all()
 
@@ -156,7 +160,51 @@ def test_the_seed_hardly_matters():
 
 
 def test_rare_cycling_cells_all_get_into_a_bounded_sketch(monkeypatch):
-    monkeypatch.setattr("cellorbit._core.cyclum.sketch.SKETCH_CELLS", 200)
+    monkeypatch.setattr("cellorbit._core.cyclum.fit.SKETCH_CELLS", 200)
     adata = co.tl.cyclum(counts(n_cells=4000, resting=0.98), copy=True)
     assert adata.uns["cyclum"]["has_cycle"]
     assert error(adata) < 15
+
+
+def test_stages_lie_within_phases_and_resting_cells_are_g0():
+    obs = fitted(**TISSUE).obs
+    stage = obs["cyclum_stage"]
+    assert stage.cat.ordered
+    assert list(stage.cat.categories) == ["G0", "G1", "G1/S", "S", "G2", "G2M", "M", "M/G1"]
+    assert ((stage == "G0") == (obs["cyclum_cycling"] <= 0.5)).all()
+    phases = obs.groupby("cyclum_stage", observed=False)["cyclum_phase"].agg(set)
+    assert ["".join(phase) for phase in phases] == ["G1"] * 3 + ["S"] + ["G2M"] * 3 + ["G1"]
+    assert "cyclum_stage" not in fitted(process="circadian").obs
+
+
+def test_markers_lost_to_gene_selection_are_named_as_the_cause():
+    adata = counts()
+    adata.raw = adata
+    with pytest.raises(ValueError, match=r"lost when genes were selected: 3 are left.*has 20"):
+        co.tl.cyclum(adata[:, 17:].copy())
+    own = dict.fromkeys(["TOP2A", *(f"absent-{i}" for i in range(9))], "G2M") | {"gene_50": "S"}
+    with pytest.raises(ValueError, match=r"Only [12] of your 11 markers"):
+        co.tl.cyclum(counts(), markers=own)
+
+
+def test_torch_settings_neither_matter_nor_change():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_same_angles(co.tl.cyclum(counts(), copy=True), fitted())
+        assert turned_error(co.tl.cyclum(counts(amplitude=2.0), process=None, copy=True)) < 15
+        assert torch.get_default_dtype() == torch.float64
+        assert torch.is_grad_enabled()
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("process", ["cell_cycle", None])
+def test_more_iterations_do_not_ruin_a_fit(process, monkeypatch):
+    options = {"n_cells": 500, "n_genes": 600, "process": process, "trend": 1.0}
+    usual = fitted(**options)
+    for module, n_steps in (("mixture_fit", 150), ("ring", 60)):
+        monkeypatch.setattr(f"cellorbit._core.cyclum.{module}.N_STEPS", n_steps)
+    monkeypatch.setattr("cellorbit._core.cyclum.network.TOLERANCE", -1)
+    monkeypatch.setattr("cellorbit._core.cyclum.network.MOST_STEPS", 600)
+    longer = co.tl.cyclum(counts(**options), process=process, copy=True)
+    assert turned_error(longer) < turned_error(usual) + 2

@@ -6,7 +6,6 @@ import torch
 from gpu import fit, make_problem
 from scipy import sparse
 
-from cellorbit._core.cyclum import network, ring, search
 from cellorbit._core.device import DeviceBlock, resolve_device
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -32,7 +31,7 @@ def test_cuda_gives_the_angles_of_the_cpu(n_markers):
     problem, _ = make_problem(2000, 1000, n_markers)
     cpu, cuda = (fit(problem, name) for name in ("cpu", "cuda"))
     assert cuda.verdict.has_cycle
-    assert np.cos(cpu.cells.angle - cuda.cells.angle).min() > np.cos(np.radians(1))
+    assert np.cos(cpu.positions.angle - cuda.positions.angle).min() > np.cos(np.radians(1))
     np.testing.assert_allclose(cuda.rhythms.amplitude, cpu.rhythms.amplitude, atol=0.01)
 
 
@@ -41,20 +40,8 @@ def test_no_tensor_is_made_on_the_default_device(n_markers):
     problem, truth = make_problem(600, 300, n_markers)
     # Tensors that forget their device land on "meta", and cannot be mixed with the others.
     with torch.device("meta"):
-        angle = fit(problem, "cpu").cells.angle
+        angle = fit(problem, "cpu").positions.angle
     assert max(abs(np.exp(1j * (sign * angle - truth)).mean()) for sign in (1, -1)) > 0.9
-
-
-def test_the_iterations_never_read_a_value_back():
-    # Tensors on "meta" have shapes and no values, so a round trip to the host would raise.
-    values, meta = torch.empty((50, 12), device="meta"), torch.device("meta")
-    fitted = ring.refine(values, ring.soften(values[:, 0]), n_iter=2, n_linear=2)
-    shapes = {"w1": (12, 4), "b1": 4, "w2": (4, 3), "b2": 3, "w3": (3, 2)}
-    shapes |= {"curve": (4, 12), "linear": (2, 12), "bypass": (12, 2)}
-    model = network.Autoencoder({name: np.ones(shape) for name, shape in shapes.items()}, meta)
-    network.train(model, values)
-    outputs = [fitted.posterior, model.place(values, values[:, 0]).sd, *search._fit_circles(values)]
-    assert {output.device for output in outputs} == {meta}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from cycle_data import (
     TISSUE,
     angles,
+    array,
     assert_same_angles,
     assert_untouched,
     counts,
@@ -11,6 +12,7 @@ from cycle_data import (
     error,
     fitted,
     logs,
+    turned_error,
     with_matrix,
 )
 
@@ -46,12 +48,15 @@ def test_any_subset_of_the_fitted_cells_keeps_its_angles(seed):
     assert_same_angles(project(part, reference), part, 0.01)
 
 
-def test_the_stored_network_is_what_gives_the_angles():
-    reference = fitted()
-    weights = reference.uns["cyclum"]["model"]["weights"]["network"]
-    weights["curve"][:2] *= -1
-    weights["w3"] *= -1
-    assert degrees_apart(angles(project(counts(), reference)), angles(reference)).min() > 170
+def test_without_markers_the_trained_network_is_what_gives_the_angles(monkeypatch):
+    options = {"n_cells": 500, "process": None, "amplitude": 1.5}
+    reference = fitted(**options)
+    assert turned_error(project(counts(**options), reference)) < 12
+    weights = reference.uns["cyclum"]["model"]["weights"]["encoder"]
+    weights["w1"] = np.random.default_rng(0).permuted(weights["w1"], axis=0)
+    assert turned_error(project(counts(**options), reference)) > 30
+    monkeypatch.setattr("cellorbit._core.cyclum.network.MOST_STEPS", 0)
+    assert turned_error(co.tl.cyclum(counts(**options), process=None, copy=True)) > 20
 
 
 def test_held_out_cells_of_one_phase_stay_in_it():
@@ -74,13 +79,21 @@ def test_absent_genes_cost_precision_and_not_accuracy():
 
 
 @pytest.mark.parametrize(("size", "base"), [(20_000, np.e), (None, 2), (1500, np.e)])
-def test_another_normalisation_is_a_new_batch(size, base):
+def test_another_normalisation_changes_nothing(size, base):
     adata = with_matrix(counts(**TISSUE), logs(counts(**TISSUE), size) / np.log(base))
-    found = project(adata, fitted(**TISSUE))
+    assert_same_angles(project(adata[:10], fitted(**TISSUE)), fitted(**TISSUE)[:10])
+
+
+@pytest.mark.parametrize("process", ["cell_cycle", None])
+def test_another_platform_is_a_new_batch_on_the_references_circle(process):
+    options = {"n_cells": 500, "process": process, "amplitude": 1.5}
+    adata, reference, rng = counts(**options), fitted(**options), np.random.default_rng(0)
+    adata.X = rng.poisson(array(adata.X) * rng.lognormal(0, 1, adata.n_vars)).astype("f4")
+    found = project(adata, reference)
     assert is_new_batch(found)
-    assert error(found) < 12
-    with pytest.raises(ValueError, match="too few to standardise"):
-        project(adata[:10], fitted(**TISSUE))
+    assert degrees_apart(angles(found), angles(reference)).mean() < 15
+    with pytest.raises(ValueError, match="too few to learn"):
+        project(adata[:10], reference)
 
 
 def test_a_new_batch_without_a_cycle_gets_no_angles():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -11,21 +11,21 @@ import pandas as pd
 
 from .._core.blocks import Rows
 from .._core.circular import TAU, harmonics, wrap
+from .._core.cyclum.phases import PHASE_STARTS, PHASES, STAGE_STARTS, STAGES, arc_of
+from .._core.cyclum.prior import Prior
 from .._core.regression import indicators
+from . import markers as tables
 from .columns import listing, obs_column, obs_groups, suggestion
 from .genes import find_genes
 from .keys import CyclumKeys
-from .markers import PROCESSES, marker_table
+from .markers import PROCESSES, marker_table, synonyms
 from .results import read_result
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from .._core.cyclum.model import Cells
+    from .._core.cyclum.model import Positions
 
-PHASES = ("G1", "S", "G2M")
-#: When the transcripts of a stage's genes peak, as a share of the cell cycle.
-STAGES = {"G1": 0.25, "G1S": 0.45, "S": 0.52, "G2": 0.78, "G2M": 0.85, "M": 0.91, "MG1": 0.98}
 MIN_MARKERS = 8
 #: A batch of so many cells lacks genes if those that are zero in it are this share of the others'.
 ABSENT_CELLS, ABSENT_SHARE = 30, 0.1
@@ -47,9 +47,9 @@ def _peak(gene: Any, peak: Any, process: str | None) -> float:
     if isinstance(peak, Real) and abs(float(peak)) <= TAU + 1e-6:
         return float(wrap(np.array(peak, dtype=float)))
     if isinstance(peak, str) and process == "cell_cycle":
-        stage = "".join(filter(str.isalnum, peak)).upper()
-        if stage in STAGES:
-            return TAU * STAGES[stage]
+        for stage, (_, _, share) in STAGES.items():
+            if stage.replace("/", "") == "".join(filter(str.isalnum, peak)).upper():
+                return TAU * share
     stages = f", or one of {', '.join(STAGES)}" if process == "cell_cycle" else ""
     raise ValueError(
         f"The peak of the marker {gene!r} is {peak!r}, but must be an angle in radians, up to "
@@ -57,30 +57,75 @@ def _peak(gene: Any, peak: Any, process: str | None) -> float:
     )
 
 
-def find_markers(
-    adata: AnnData, peaks: pd.Series, usable: np.ndarray, rank: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Positions and peaks of the usable markers; `ValueError` if they cannot fix a circle."""
+def read_prior(
+    adata: AnnData,
+    process: str | None,
+    markers: Mapping[str, float | str] | None,
+    usable: np.ndarray,
+    rank: np.ndarray,
+) -> Prior | None:
+    """The usable markers and what is known of them; `ValueError` if they cannot fix a circle."""
+    if process is None and markers is None:
+        return None
+    peaks = known_peaks(process, markers)
     positions = find_genes(adata, [[gene] for gene in peaks.index], rank=rank)
     found = (positions >= 0) & usable[positions]
     angles = peaks.to_numpy()[found]
-    advice = (
-        "Run `tl.cyclum` before selecting variable genes; or, for another species or rhythm, name "
-        "its genes with `markers=`; or fit without markers, with `process=None`."
-    )
     if found.sum() < MIN_MARKERS:
+        whose = (
+            f"the {len(peaks)} marker genes" if markers is None else f"your {len(peaks)} markers"
+        )
+        lost = lost_markers(adata, process, markers, int(found.sum()))
         raise ValueError(
-            f"Only {found.sum()} of the {len(peaks)} marker genes are present and expressed, and "
-            f"at least {MIN_MARKERS} are needed. The object's genes are named like "
-            f"{listing(adata.var_names[:3])}. {advice}"
+            f"Only {found.sum()} of {whose} are present and expressed, and at least {MIN_MARKERS} "
+            f"are needed. {lost or _advice(adata)}"
         )
     # Peaks that are all alike, or all opposite, span a line and no plane.
     if np.linalg.eigvalsh(harmonics(angles, 1).T @ harmonics(angles, 1))[0] < 1:
         raise ValueError(
             f"The {found.sum()} marker genes found peak at the same or at opposite times, so they "
-            f"cannot tell a direction round the circle. {advice}"
+            f"cannot tell a direction round the circle. {_advice(adata)}"
         )
-    return positions[found], angles
+    # An angle is taken as the user gives it, but a stage's name says less than the reference does.
+    coarse = markers is None or all(isinstance(peak, str) for _, peak in markers.items())
+    profiles = None
+    if process == "cell_cycle" and coarse:
+        profiles = reference_profiles(peaks.index[found], angles)
+    return Prior.of(positions[found], angles, profiles, can_rest=process == "cell_cycle")
+
+
+def reference_profiles(names: Iterable[str], peaks: np.ndarray) -> np.ndarray:
+    """(genes, 6) rows of the reference; NaN for a gene that it lacks, or has at another time."""
+    symbols = [synonyms().get(str(name).upper(), [""])[0] for name in names]
+    profiles = tables.reference().reindex(symbols).to_numpy(dtype=float)
+    agrees = (profiles[:, 1:3] * harmonics(peaks, 1)).sum(axis=1) > 0
+    return np.where(agrees[:, None], profiles, np.nan)
+
+
+def _advice(adata: AnnData) -> str:
+    return (
+        f"The object's genes are named like {listing(adata.var_names[:3])}. For another species or "
+        f"rhythm, name its genes with `markers=`; or fit without markers, with `process=None`."
+    )
+
+
+def lost_markers(
+    adata: AnnData, process: str | None, markers: Mapping[str, float | str] | None, n_found: int
+) -> str:
+    """A sentence that says so if a selection of genes has dropped most markers; else empty."""
+    names = [[gene] for gene in known_peaks(process, markers).index]
+    in_raw = 0 if adata.raw is None else int((find_genes(adata.raw, names) >= 0).sum())
+    if in_raw >= max(2 * n_found, MIN_MARKERS):
+        return (
+            f"The markers were lost when genes were selected: {n_found} are left, and adata.raw "
+            f"has {in_raw}. Run `co.tl.cyclum` before that step, or on `adata.raw.to_adata()`."
+        )
+    if 0 < n_found < len(names) / 4:
+        return (
+            f"Only {n_found} of the {len(names)} markers are among the {adata.n_vars} genes. If "
+            f"genes were selected, run `co.tl.cyclum` before that step."
+        )
+    return ""
 
 
 def read_batches(adata: AnnData, batch_key: str | None) -> pd.Categorical:
@@ -101,27 +146,45 @@ def measured_everywhere(rows: Rows, batches: pd.Categorical) -> np.ndarray:
 
 
 def cell_slots(
-    key: str, cells: Cells, totals: np.ndarray | None, *, process: str, report: bool
+    key: str,
+    cells: Positions,
+    totals: np.ndarray | None,
+    *,
+    phases: pd.DataFrame | None,
+    report: bool,
 ) -> dict[str, dict[str, Any]]:
-    """The `obs` and `obsm` slots for `store`. Unless `report`, no angle and no cycling cell."""
-    keys = CyclumKeys(key)
-    blank = np.full(len(cells.angle), np.nan)
-    codes = cells.phase if report else np.full(len(blank), -1)
-    embedding = cells.embedding.copy()
+    """The `obs` and `obsm` slots for `store`. Unless `report`, no angle and no cycling cell.
+
+    `phases` has the `start` of each phase, for the cell cycle.
+    """
+    keys, embedding = CyclumKeys(key), cells.embedding.copy()
+    angle = np.where(report, cells.angle, np.nan)
     if not report:
         embedding[:, :2] = np.nan
-    return {
-        "obs": {
-            keys.pseudotime: cells.angle if report else blank,
-            keys.sd: cells.sd if report else blank,
-            keys.phase: pd.Categorical.from_codes(codes, PHASES)
-            if process == "cell_cycle"
-            else None,
-            keys.cycling: cells.cycling if report else np.zeros(len(blank)),
-            keys.size: totals,
-        },
-        "obsm": {keys.embedding: embedding},
+    obs = {
+        keys.pseudotime: angle,
+        keys.sd: np.where(report, cells.sd, np.nan),
+        keys.phase: None,
+        keys.stage: None,
+        keys.cycling: cells.cycling * report,
+        keys.size: totals,
     }
+    if phases is not None:
+        starts = phases["start"].to_numpy(dtype=float)
+        # A saved model has its own boundaries, and the stages lie within those.
+        within = np.interp(STAGE_STARTS, [*PHASE_STARTS, TAU], [*starts, TAU])
+        stage = np.where(cells.cycling > 0.5, arc_of(angle, within) + 1, 0)
+        obs[keys.phase] = pd.Categorical.from_codes(arc_of(angle, starts), PHASES)
+        obs[keys.stage] = pd.Categorical.from_codes(
+            np.where(np.isnan(angle), -1, stage), ["G0", *STAGES], ordered=True
+        )
+    return {"obs": obs, "obsm": {keys.embedding: embedding}}
+
+
+def phase_table(process: str) -> pd.DataFrame | None:
+    """The `start` and `end` of each phase in radians, if the process has phases."""
+    table = pd.DataFrame({"start": PHASE_STARTS, "end": [*PHASE_STARTS[1:], TAU]}, list(PHASES))
+    return table if process == "cell_cycle" else None
 
 
 def read_angles(adata: AnnData, key: str) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
@@ -138,6 +201,6 @@ def require_angles(record: Mapping[str, Any], angle: np.ndarray) -> None:
         raise ValueError(
             "These cells have no angles."
             if record["has_cycle"]
-            else f"No cycle was found (p = {record['pvalue']:.2g}), so there are no angles. To get "
-            f"the best circle anyway, run `co.tl.cyclum(adata, force=True)`."
+            else f"No cycle was found: {record.get('reason', 'the test was not passed')}. So there "
+            f"are no angles. To get the best circle anyway, run `co.tl.cyclum(adata, force=True)`."
         )

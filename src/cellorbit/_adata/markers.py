@@ -28,6 +28,16 @@ def marker_table(process: str) -> pd.DataFrame:
 
 
 @cache
+def reference() -> pd.DataFrame:
+    """The cell-cycle markers' measured profiles, by human symbol.
+
+    `benchmarks/reference.py` builds the table, and names the data that it comes from.
+    """
+    with files(__package__).joinpath("reference.csv").open(encoding="utf-8") as file:
+        return pd.read_csv(file, index_col="symbol", comment="#")
+
+
+@cache
 def synonyms() -> dict[str, list[str]]:
     """For each upper-case symbol, old symbol or Ensembl ID of a marker, all of its names."""
     table = _table()

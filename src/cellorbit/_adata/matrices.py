@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _log
-from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
+from .._core.blocks import Block, Rows, entries, with_entries
 from .._core.lowrank import reciprocal
 from .._core.memory import require_memory
 from .columns import if_present, listing, obs_column, require_key
@@ -26,7 +26,6 @@ Scale = Literal["auto", "linear", "log"]
 LARGEST_LOG = 30.0
 #: Cell totals that vary less than this, relatively, were made equal and not logged.
 EQUAL_TOTALS = 1e-4
-FLOOR_CELLS, FLOOR_QUANTILE = 5000, 0.1
 
 
 def stored_x(adata: AnnData) -> Any:
@@ -174,18 +173,6 @@ class Expression:
     params: dict[str, Any]
     #: The cells' totals, if they were normalised by those.
     totals: np.ndarray | None
-
-    def resting_floor(self, markers: np.ndarray, process: str | None) -> float | None:
-        """The markers' mean level when all are off; `None` for a process with no resting state."""
-        if process != "cell_cycle":
-            return None
-        if self.survey.floor.min() == 0:
-            return 0.0
-        # Centring moves the zeros, and `regress_out` also spreads them, so not the very lowest.
-        seen = np.flatnonzero(self.survey.detected)
-        cells = spread_out(seen, FLOOR_CELLS, self.survey.cell_totals)
-        values = dense(self.rows.select(markers).take(cells))
-        return float(np.quantile(values, FLOOR_QUANTILE, axis=0).mean())
 
     @property
     def scale(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from .blocks import Block, Rows
+from .blocks import Block, Rows, dense
 
 #: Below this many cells, starting CUDA takes longer than the whole fit on a CPU.
 GPU_CELLS = 20_000
@@ -35,13 +35,19 @@ def resolve_device(device: str | torch.device, n_cells: int) -> torch.device:
 
 @contextmanager
 def serial_torch() -> Iterator[None]:
-    """One CPU thread for torch. Its steps are tiny, and on a busy machine threads stall them."""
-    before = torch.get_num_threads()
+    """Single precision, no gradients and one CPU thread, whatever the user has set.
+
+    The steps are tiny, and on a busy machine threads stall them.
+    """
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float32)
     try:
-        yield
+        with torch.no_grad():
+            yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)
 
 
 def tensor(values: Any, device: torch.device) -> torch.Tensor:
@@ -52,6 +58,23 @@ def tensor(values: Any, device: torch.device) -> torch.Tensor:
 def array(values: torch.Tensor) -> np.ndarray:
     """A tensor on the host."""
     return values.detach().cpu().numpy()
+
+
+def indices(values: Any, device: torch.device) -> torch.Tensor:
+    """Positions, on the device."""
+    return torch.from_numpy(np.array(values, dtype=np.int64)).to(device)
+
+
+def inverse(matrices: torch.Tensor) -> torch.Tensor:
+    """The inverse of each matrix. `torch.linalg.inv` would wait for a GPU, to report errors."""
+    return torch.linalg.inv_ex(matrices).inverse
+
+
+def dense_tensor(block: Block, device: torch.device) -> torch.Tensor:
+    """A block as a dense tensor. A sparse one travels to a GPU as it is, and is filled in there."""
+    if device.type == "cpu":
+        return tensor(dense(block), device)
+    return DeviceBlock.of(block, device).matrix.to_dense()
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._adata.cyclum import PHASES, known_peaks
+from .._adata.cyclum import known_peaks
 from .._core.circular import TAU, wrap
+from .._core.cyclum.phases import PHASE_STARTS, PHASES, arc_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-#: Where G1, S and G2M begin, as shares of the cycle.
-STAGE_STARTS = (0.0, 0.42, 0.75)
 #: Gamma shape of the noise on top of Poisson sampling.
 NOISE_SHAPE = 8.0
 BLOCK_CELLS = 2000
@@ -109,7 +108,7 @@ def simulate_cycle(
         index=[f"cell_{i}" for i in range(n_cells)],
     )
     if process == "cell_cycle":
-        stage = np.searchsorted(STAGE_STARTS, phase / TAU, side="right") - 1
+        stage = arc_of(phase, PHASE_STARTS)
         obs["stage"] = pd.Categorical.from_codes(stage * cycling, PHASES)
     var = pd.DataFrame(
         {"true_amplitude": swing, "true_peak": np.where(swing > 0, peak, np.nan)},

@@ -47,6 +47,8 @@ def cycle_genes(adata: AnnData, *, key: str = "cyclum") -> pd.DataFrame:
     if "model" not in record:
         raise ValueError("A projected cycle has no gene table. Read that of the reference.")
     keys, var = CyclumKeys(key), frame(adata.var)
+    if var[keys.qval].isna().all():
+        raise ValueError("Too few cells are cycling to tell the genes' rhythms.")
     table = pd.DataFrame(
         {name: var[getattr(keys, name)].to_numpy() for name in ("amplitude", "peak", "r2", "qval")},
         index=pd.Index(adata.var_names, name="gene"),

@@ -11,19 +11,20 @@ import pandas as pd
 
 from .. import _log
 from .._adata.columns import per_gene, var_flags
+from .._adata.counts import read_counts
 from .._adata.cyclum import (
-    PHASES,
     cell_slots,
-    find_markers,
     known_peaks,
+    lost_markers,
     measured_everywhere,
+    phase_table,
     read_batches,
+    read_prior,
 )
 from .._adata.genes import gene_names, require_genes
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import Scale, read_expression
 from .._adata.results import check_key, store
-from .._core.circular import TAU
 from .._core.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -52,17 +53,18 @@ def cyclum(
     rng: int | np.random.Generator | None = 0,
     copy: bool = False,
 ) -> AnnData | None:
-    """Place cells on a cycle with a sinusoidal autoencoder (Liang et al. 2020).
+    """Place cells on a cycle, and tell resting cells from dividing ones (Liang et al. 2020).
 
-    Run it before selecting variable genes, while the markers are still there.
-    :doc:`/cyclum` explains the method.
+    Run it before selecting variable genes, while the markers are still there. A cell's phase does
+    not depend on which phases the other cells are in. :doc:`/cyclum` explains the method.
 
     Parameters
     ----------
     adata
-        Counts, normalised or log expression, of human or mouse unless `markers` is given.
+        Counts, or normalised, logged or scaled expression, of human or mouse unless `markers` is
+        given. What was done to the counts is undone inside; the object's matrix is never changed.
     process
-        Whose built-in markers choose and orient the circle. `None` is the paper's ab initio fit,
+        Whose built-in markers choose and orient the circle. `None` is the paper's autoencoder,
         or, with `markers`, any other rhythm.
     markers
         Your own markers instead: each gene's peak, in radians or, for the cell cycle, as one of
@@ -73,8 +75,8 @@ def cyclum(
     n_linear
         Number of linear components beside the circle; by default chosen against PCA.
     batch_key
-        Column of `obs` within whose groups the genes are standardised. Each batch must hold cells
-        from all round the cycle: do not pass a column that was sorted or arrested by phase.
+        Column of `obs` whose groups have their own level of each gene, and their own shares of
+        the phases. With markers, an arrested or resting sample may be a batch.
     layer
         Layer to read instead of `X`.
     mask_var
@@ -82,9 +84,8 @@ def cyclum(
         amplitude and a peak either way.
     input_scale
         Whether the input is `"linear"` (counts, TPM) or `"log"` (to any base, or scaled).
-        Linear input is normalised and logged inside; the object's matrix is never changed.
     size_factors
-        Column of `obs` to normalise linear input by, instead of each cell's total.
+        Column of `obs` with each cell's depth, instead of its total. Give it for a gene panel.
     force
         Report the best circle even if the data shows no cycle.
     key_added
@@ -107,6 +108,8 @@ def cyclum(
         Circular standard deviation of that angle.
     `obs["cyclum_phase"]`
         `G1`, `S` or `G2M`, for the cell cycle only. Resting cells are `G1`.
+    `obs["cyclum_stage"]`
+        `G0` for a resting cell, else `G1`, `G1/S`, `S`, `G2`, `G2M`, `M` or `M/G1`, in that order.
     `obs["cyclum_cycling"]`
         Probability that the cell is not resting; above 0.5 it is called cycling.
     `obs["cyclum_size"]`
@@ -116,11 +119,20 @@ def cyclum(
     `var["cyclum_amplitude"]`, `var["cyclum_peak"]`, `var["cyclum_r2"]`, `var["cyclum_qval"]`
         Each gene's sinusoid among the cycling cells: its amplitude in standard deviations, its
         peak in radians, the share of variance that it explains, and its false discovery rate.
+        Missing if fewer than 20 cells cycle.
     `uns["cyclum"]`
-        `params`, `has_cycle`, `pvalue`, the tables `dimensions` and `phases`, and the `model`.
+        `params`, `has_cycle`, `pvalue`, the `reason` if there is no cycle, the tables `dimensions`
+        and `phases`, and the `model`.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_cycle(400, n_genes=400, resting=0.5)
+    >>> co.tl.cyclum(adata)
+    >>> resting = adata.obs["cyclum_stage"] == "G0"
+    >>> bool((resting != adata.obs["true_cycling"]).mean() > 0.95)
+    True
     """
-    from .._core.cyclum.fit import fit_cyclum
-    from .._core.cyclum.sketch import Problem
+    from .._core.cyclum.fit import Problem, fit_cyclum
     from .._core.device import resolve_device
 
     keys = CyclumKeys(key_added)
@@ -128,7 +140,7 @@ def cyclum(
     if n_linear != "auto" and not (isinstance(n_linear, Integral) and int(n_linear) >= 0):
         raise ValueError(f"`n_linear` is 'auto' or a whole number from 0, not {n_linear!r}.")
     where = resolve_device(device, adata.n_obs)
-    known = known_peaks(process, markers)
+    known_peaks(process, markers)
     weights = _weights(adata, gene_weights, mask_var)
     batches = read_batches(adata, batch_key)
 
@@ -136,17 +148,15 @@ def cyclum(
     expression = read_expression(
         adata, layer=layer, input_scale=input_scale, size_factors=size_factors
     )
+    counts = read_counts(adata, expression, size_factors, need_zero=process == "cell_cycle")
     survey = expression.survey
     if len(batches.categories) > 1:
-        weights = weights * measured_everywhere(expression.rows, batches)
-    found, peaks = np.empty(0, dtype=int), np.empty(0)
-    if process is not None or markers is not None:
-        usable = (weights > 0) & survey.expressed
-        found, peaks = find_markers(adata, known, usable, survey.gene_totals)
-    floor = expression.resting_floor(found, process)
-    batch = batches.codes.astype(int)
+        weights = weights * measured_everywhere(counts.rows, batches)
+    prior = read_prior(
+        adata, process, markers, (weights > 0) & survey.expressed, survey.gene_totals
+    )
     fit = fit_cyclum(
-        Problem(expression.rows, survey.detected, batch, weights, found, peaks, floor),
+        Problem(counts, batches.codes.astype(int), weights, prior),
         n_linear=None if n_linear == "auto" else int(n_linear),
         rng=np.random.default_rng(rng),
         device=where,
@@ -157,7 +167,7 @@ def cyclum(
         **expression.params,
         "totals_key": None if expression.totals is None else keys.size,
         "process": name,
-        "n_markers": len(found),
+        "n_markers": fit.model.n_markers,
         "n_linear": n_linear,
         "batch_key": batch_key,
         "force": force,
@@ -165,27 +175,32 @@ def cyclum(
         "rng": rng,
     }
     report = fit.verdict.has_cycle or force
-    rhythms = fit.rhythms
-    columns = {
-        keys.amplitude: rhythms.amplitude,
-        keys.peak: rhythms.peak,
-        keys.r2: rhythms.r2,
-        keys.qval: rhythms.qval,
-    }
+    record, rhythms = _record(adata, fit, name, batches), fit.rhythms if report else None
     result = store(
         adata,
         key_added,
         "cyclum",
-        {"params": params, **_record(adata, fit, name, batches)},
-        var={slot: np.where(report, values, np.nan) for slot, values in columns.items()},
-        **cell_slots(key_added, fit.cells, expression.totals, process=name, report=report),
+        {"params": params, **record},
+        var={
+            getattr(keys, column): getattr(rhythms, column, np.full(adata.n_vars, np.nan))
+            for column in ("amplitude", "peak", "r2", "qval")
+        },
+        **cell_slots(
+            key_added, fit.positions, expression.totals, phases=record["phases"], report=report
+        ),
         copy=copy,
     )
     if not fit.verdict.has_cycle:
-        outcome = "The best circle is reported as asked" if force else "No angle is reported"
+        advice = lost_markers(adata, process, markers, fit.model.n_markers)
+        outcome = "The best circle is reported as asked." if force else "No angle is reported."
         _log.warning(
-            f"No cycle found (p = {fit.verdict.pvalue:.2g}): {fit.verdict.lack}. {outcome}"
-            + ("." if force else "; `force=True` gives the best circle anyway.")
+            f"No cycle found (p = {fit.verdict.pvalue:.2g}): {fit.verdict.lack}. {outcome} "
+            + (advice or ("" if force else "`force=True` gives the best circle anyway."))
+        )
+    elif rhythms is None:
+        _log.warning(
+            f"Only {(fit.positions.cycling > 0.5).sum()} cells are cycling, which is too few to "
+            f"tell the genes' rhythms. Those are left missing."
         )
     _log.info(
         f"    finished: added {keys.pseudotime!r}, {keys.sd!r} and {keys.cycling!r} (obs), "
@@ -214,8 +229,6 @@ def _weights(adata: AnnData, gene_weights: Any, mask_var: Any) -> np.ndarray:
 
 
 def _record(adata: AnnData, fit: Fit, process: str, batches: pd.Categorical) -> dict[str, Any]:
-    from .._core.cyclum.model import PHASE_STARTS
-
     counts = np.arange(len(fit.dimensions.pca_loss))
     dimensions = {
         "n_linear": counts,
@@ -223,15 +236,19 @@ def _record(adata: AnnData, fit: Fit, process: str, batches: pd.Categorical) -> 
         "pca_loss": fit.dimensions.pca_loss,
         "chosen": counts == fit.dimensions.best,
     }
-    phases = {"start": PHASE_STARTS, "end": np.r_[PHASE_STARTS[1:], TAU]}
+    names = np.column_stack(gene_names(adata))
     return {
         "has_cycle": fit.verdict.has_cycle,
         "pvalue": fit.verdict.pvalue,
         "dimensions": pd.DataFrame(dimensions, index=counts.astype(str)),
-        "phases": pd.DataFrame(phases, index=list(PHASES)) if process == "cell_cycle" else None,
+        "reason": fit.verdict.lack or None,
+        "phases": phase_table(process),
         "model": {
             "weights": fit.model.to_dict(),
-            "genes": np.column_stack([names[fit.genes] for names in gene_names(adata)]),
+            "genes": names[fit.genes],
+            "controls": vars(fit.controls),
+            "control_genes": names[fit.control_genes],
+            "n_genes": adata.n_vars,
             "batches": batches.categories,
         },
     }

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from ..device import array
-from .ring import Ring, direction, leading_axes, mean_point, waves
+from .grid import waves
+from .ring import Ring, leading_axes
 
 MAX_LINEAR = 10
 
@@ -22,21 +23,19 @@ class Dimensions:
     best: int
 
 
-def compare_with_pca(values: Tensor, ring: Ring) -> Dimensions:
-    """The paper's comparison, on the genes of the fit.
+def compare_with_pca(centred: Tensor, gain: Tensor, angle: Tensor, ring: Ring) -> Dimensions:
+    """The paper's comparison, on the (cells, genes) values of the fit.
 
     The paper takes the number at which the circle gains most over a PCA of the same dimension.
     Any further component that stands above a PCA of noise is kept too, as it would bend the angle.
     """
-    n = len(ring.linear)
-    circular = (
-        ring.centre + waves(direction(mean_point(ring.posterior))) @ ring.curve
-    ) * ring.noise
-    losses = []
-    for rest, n_axes in ((values - circular, n), (values, n + 1)):
-        gains = np.r_[0, array(leading_axes(rest, n_axes)[0]).cumsum()] / values.shape[1]
+    n, losses = len(ring.linear), []
+    for rest, n_axes in ((centred - gain * waves(angle) @ ring.curve, n), (centred, n + 1)):
+        rest = (rest - rest.mean(dim=0)) * ring.noise
+        gains = np.r_[0, array(leading_axes(rest, n_axes)[0]).cumsum()] / rest.shape[1]
         losses.append(float(rest.square().mean()) - gains)
     cyclum, pca = losses[0], losses[1][1:]
-    above_noise = int((ring.strength > 1).sum())
-    gain = pca - cyclum
-    return Dimensions(cyclum, pca, max(above_noise, int(gain.argmax()) if gain.max() > 0 else 0))
+    above_noise = int((ring.linear.norm(dim=1) > 0.11).sum())
+    gain_over_pca = pca - cyclum
+    best = int(gain_over_pca.argmax()) if gain_over_pca.max() > 0 else 0
+    return Dimensions(cyclum, pca, max(above_noise, best))

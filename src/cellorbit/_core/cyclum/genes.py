@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..blocks import Block, dense, entries, with_entries
 from ..circular import harmonics, polar
-from ..device import array, place
+from ..device import place
 from ..lowrank import column_moments, reciprocal
 from ..regression import f_test, indicators, orthonormal, q_values, residual, within_groups
-from .ring import Ring, mean_point
 
 #: The most genes that join the markers in the fit, and the false discovery rate at which they do.
 N_ADDED, ADDED_FDR = 300, 0.05
 N_FOLDS = 5
+#: Genes get a rhythm only from at least so many cycling cells.
+MIN_CELLS = 20
 #: Genes of like expression whose median rhythm is taken for the effect of normalisation.
 CONTROL_GENES = 100
 #: Inflates the noise, for the error of that median and for counts' heavy tails.
@@ -112,12 +112,6 @@ class GeneRegression:
         return np.column_stack([np.interp(self.mean, levels, column) for column in medians.T])
 
 
-def held_out_sinusoids(values: Tensor, ring: Ring) -> list[np.ndarray]:
-    """For each fold of the fit's genes, the cells' expected cos θ and sin θ from the others."""
-    folds = torch.arange(values.shape[1], device=values.device) % N_FOLDS
-    return [array(mean_point(ring.locate(values, folds != fold))) for fold in range(N_FOLDS)]
-
-
 def best_followers(
     regression: GeneRegression, sinusoid: np.ndarray, weights: np.ndarray, at_least: int
 ) -> np.ndarray:
@@ -132,8 +126,10 @@ def best_followers(
 
 def gene_rhythms(
     regression: GeneRegression, angle: np.ndarray, fitted: np.ndarray, held_out: list[np.ndarray]
-) -> Rhythms:
+) -> Rhythms | None:
     """Regress every gene on the angle. A gene of the fit is tested on an angle made without it."""
+    if len(angle) < MIN_CELLS:
+        return None
     sinusoid = harmonics(angle, 1)
     coefficients, explained = regression.fit(sinusoid)
     amplitude, peak = polar(*coefficients.T)

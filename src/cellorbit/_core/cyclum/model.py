@@ -3,120 +3,154 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit
+from torch import Tensor
 
-from ..blocks import Block, Rows
+from ..blocks import Block
 from ..circular import TAU, wrap
-from ..device import array, serial_torch, tensor
-from .context import Context
-from .features import Features
-from .network import Autoencoder
-from .profile import Profile
-from .resting import RestingState, marker_level
+from ..counts import Counts
+from ..device import array, dense_tensor, indices, serial_torch, tensor
+from .grid import N_ANGLES, direction, mean_point, waves
+from .markers import MarkerModel
+from .network import Encoder
+from .phases import PHASE_STARTS
+from .residuals import Standardisation
+from .ring import Ring, combine
 
-#: Where G1, S and G2M begin, on the scale of the markers' peaks.
-PHASE_STARTS = TAU * np.array([0.0, 0.42, 0.75])
-#: A resting cell has no place on the ring. It gets the middle of G1, and the spread of that arc.
-RESTING_ANGLE, RESTING_SD = PHASE_STARTS[1] / 2, PHASE_STARTS[1] / np.sqrt(12)
-#: A cell that shows fewer than this share of the genes that a typical one does is trusted less.
-THIN = 0.25
+PARTS = {
+    "standardisation": Standardisation,
+    "ring": Ring,
+    "markers": MarkerModel,
+    "encoder": Encoder,
+}
 
 
 @dataclass(frozen=True)
-class Cells:
-    """The result for each cell. One with no information has a NaN angle."""
+class Positions:
+    """Where the cells lie. An empty cell has a NaN angle."""
 
+    #: (cells,) each: the angle, its circular standard deviation, and the probability of cycling.
     angle: np.ndarray
     sd: np.ndarray
     cycling: np.ndarray
-    #: The cycle's plane, then the linear components.
+    #: (cells, 2 + components): the cycle's plane, then the linear components.
     embedding: np.ndarray
-    #: `Profile.levels` of the cells that are not empty.
-    levels: np.ndarray
 
-    @property
-    def phase(self) -> np.ndarray:
-        """0, 1 and 2 for G1, S and G2M; -1 without an angle."""
-        phase = np.searchsorted(PHASE_STARTS, self.angle, side="right") - 1
-        return np.where(np.isfinite(self.angle), phase, -1)
+    @classmethod
+    def of(
+        cls,
+        angle: np.ndarray,
+        mean: np.ndarray,
+        cycling: np.ndarray,
+        coordinates: np.ndarray,
+        *,
+        model_error_sd: float,
+        empty: np.ndarray,
+        g1_end: float = PHASE_STARTS[1],
+    ) -> Positions:
+        """From what the ring says of each cell, should it be cycling.
 
-
-def trust_in(detected: np.ndarray) -> np.ndarray:
-    """From 0 for an empty cell to 1 for one that shows a fair number of genes."""
-    return np.minimum(detected / (THIN * np.median(detected[detected > 0])), 1)
+        `mean` is the (cells, 2) expected cos θ and sin θ. `coordinates` holds the cell's
+        amplitude, then its linear components. A resting cell has no place on the ring, and is
+        taken to be anywhere in G1.
+        """
+        cycling = np.where(empty, 0.5, cycling.astype(float))
+        angle = np.where(cycling > 0.5, wrap(angle.astype(float)), g1_end / 2)
+        at_rest = np.exp(0.5j * g1_end) * np.sinc(g1_end / TAU)
+        point = cycling * (mean @ [1, 1j]) + (1 - cycling) * at_rest
+        length = (point * np.exp(-1j * angle)).real.clip(1e-6, 1)
+        # The grid's own step is the least that can be claimed.
+        variance = -2 * np.log(length) + model_error_sd**2 + (TAU / N_ANGLES) ** 2 / 12
+        plane = (coordinates[:, 0] * cycling)[:, None] * np.c_[np.cos(angle), np.sin(angle)]
+        embedding = np.hstack([plane, coordinates[:, 1:]], dtype=np.float32)
+        angle[empty], variance[empty], embedding[empty] = np.nan, np.inf, 0
+        return cls(angle, np.minimum(np.sqrt(variance), np.pi), cycling, embedding)
 
 
 @dataclass(frozen=True)
 class Model:
-    """All that is needed to place a cell. Gene positions count the model's own genes only."""
+    """All that is needed to place a cell from its counts of the model's genes, markers first."""
 
-    features: Features
-    #: The network's input is `(features / noise - centre) @ span`.
-    noise: np.ndarray
-    centre: np.ndarray
-    span: np.ndarray
-    network: dict[str, np.ndarray]
-    #: The known peaks of the first features, which are the markers.
-    peaks: np.ndarray
-    #: The markers' mean level when they are all off: 0 unless the genes were centred.
-    floor: float
-    resting: RestingState | None
-    #: The model's own error in an angle, which adds to that from the cell's noise.
-    blur: float
-    profile: Profile
-    #: The share of the ring's signal that the features carry; under 1 when some were dropped.
-    information: float = 1.0
+    standardisation: Standardisation
+    ring: Ring
+    #: What the error of the fit itself adds to that from the cell's noise.
+    model_error_sd: float
+    #: With markers, the angle is the mean of the posterior. Without, it is the encoder's output.
+    markers: MarkerModel | None = None
+    encoder: Encoder | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Nested dictionaries of arrays and numbers."""
-        return asdict(self)
+        parts = {name: vars(part) for name in PARTS if (part := getattr(self, name)) is not None}
+        stored = {name: {k: array(v) for k, v in part.items()} for name, part in parts.items()}
+        return {**stored, "model_error_sd": self.model_error_sd}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Model:
-        """The inverse of `to_dict`; a missing `resting` is `None`."""
-        features = {**stored["features"], "context": Context(**stored["features"]["context"])}
-        resting = stored.get("resting")
+    def from_dict(cls, stored: Mapping[str, Any], device: torch.device) -> Model:
+        """The inverse of `to_dict`."""
         parts = {
-            "features": Features(**features),
-            "resting": resting and RestingState(**resting),
-            "profile": Profile(**stored["profile"]),
+            name: kind(**{k: tensor(v, device) for k, v in stored[name].items()})
+            for name, kind in PARTS.items()
+            if name in stored
         }
-        return cls(**{**stored, **parts})
+        return cls(model_error_sd=stored["model_error_sd"], **parts)
+
+    @property
+    def n_markers(self) -> int:
+        """How many of the genes are markers."""
+        return 0 if self.markers is None else len(self.markers.profile)
+
+    def take(self, present: np.ndarray) -> Model:
+        """The model of the genes that this mask marks."""
+        genes = indices(np.flatnonzero(present), self.ring.noise.device)
+        scales = Standardisation(
+            *(part[..., genes] for part in vars(self.standardisation).values())
+        )
+        markers = self.markers and self.markers.take(genes[genes < self.n_markers])
+        encoder = self.encoder and self.encoder.take(genes)
+        ring = self.ring.take(genes)
+        return replace(self, standardisation=scales, ring=ring, markers=markers, encoder=encoder)
 
     @serial_torch()
-    def predict(
-        self, rows: Rows, batch: np.ndarray, trust: np.ndarray, device: torch.device
-    ) -> Cells:
-        """Place every cell of a matrix of the model's genes, in one pass."""
-        (angle, sd, radius, linear, level, levels), _ = rows.scan(
-            partial(self._place, device=device), batch, trust
-        )
-        angle, cycling = wrap(angle.astype(float)), np.ones(len(angle))
-        sd = np.minimum(np.hypot(sd, self.blur, dtype=float), np.pi)
-        if self.resting is not None:
-            cycling = expit(trust * self.resting.log_odds(level))
-            rests = cycling <= 0.5
-            angle[rests], sd[rests] = RESTING_ANGLE, np.maximum(RESTING_SD, sd * (trust < 1))[rests]
-        plane = (radius * cycling)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
-        embedding = np.hstack([plane, linear], dtype=np.float32)
-        empty = trust == 0
-        angle[empty], sd[empty], cycling[empty], embedding[empty] = np.nan, np.pi, 0.5, 0
-        return Cells(angle, sd, cycling, embedding, levels[~empty])
+    def predict(self, counts: Counts, batch: np.ndarray) -> Positions:
+        """Place every cell by itself, in one pass. A `batch` of -1 is an unknown one."""
+        empty = counts.size == 0
+        place = partial(_place, self.to_dict(), self.ring.noise.device)
+        found, _ = counts.rows.scan(place, np.where(empty, 1, counts.size), batch)
+        return Positions.of(*found, model_error_sd=self.model_error_sd, empty=empty)
 
-    def _place(
-        self, block: Block, batch: np.ndarray, trust: np.ndarray, device: torch.device
-    ) -> tuple[list[np.ndarray], tuple[()]]:
-        values = tensor(self.features(block, batch), device)
-        reduction, centre = self.span / self.noise[:, None], self.centre @ self.span
-        reduced = values @ tensor(reduction, device) - tensor(centre, device)
-        network = Autoencoder(self.network, device)
-        cells = network.place(reduced, tensor(self.information * trust**2, device))
-        level = marker_level(block[:, self.features.genes[: max(len(self.peaks), 1)]], self.floor)
-        placed = map(array, (cells.angle, cells.sd, cells.radius, cells.linear))
-        return [*placed, level, self.profile.levels(block)], ()
+    def place(self, counts: Tensor, size: Tensor, batch: Tensor) -> list[Tensor]:
+        """The arguments of `Positions.of`, from (cells, genes) counts."""
+        cells = self.standardisation(counts, size, batch)
+        centred = self.ring.centred(cells, batch)
+        likelihood = self.ring.log_likelihood(centred, cells.gain)
+        if self.markers is not None:
+            markers = self.markers.log_likelihood(counts[:, : self.n_markers], size, batch)
+            log_density = self.markers.density.log()[batch]
+            cycling = 1 - (markers + log_density).softmax(dim=1)[:, -1]
+            mean = mean_point(combine(likelihood, markers[:, :-1], log_density[:, :-1]))
+            angle = direction(mean)
+        else:
+            assert self.encoder is not None
+            angle, cycling = self.encoder(centred / cells.gain), torch.ones_like(size)
+            mean = mean_point(likelihood.softmax(dim=1))
+            mean = waves(angle)[:, :2] * mean.norm(dim=1, keepdim=True)
+        amplitude, linear = self.ring.coordinates(centred, cells.gain, angle)
+        return [angle, mean, cycling, torch.cat([amplitude[:, None], linear], dim=1)]
+
+
+def _place(
+    stored: Mapping[str, Any],
+    device: torch.device,
+    block: Block,
+    size: np.ndarray,
+    batch: np.ndarray,
+) -> tuple[list[np.ndarray], tuple[()]]:
+    """A block's work, all on the device. The model comes as arrays, which a cluster can be sent."""
+    cells = dense_tensor(block, device), tensor(size, device), indices(batch, device)
+    return [array(part) for part in Model.from_dict(stored, device).place(*cells)], ()

@@ -1,194 +1,123 @@
-"""The sinusoidal autoencoder, on the few dimensions that its decoder spans."""
+"""The paper's sinusoidal autoencoder, which gives the angle where no marker is known."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch import Tensor
 
-from ..device import array, tensor
-from .ring import STIFFNESS, Ring, direction, discount, log_likelihood, make_grid, mean_point, waves
+from ..device import inverse, tensor
+from .grid import direction, waves
+from .ring import AMPLITUDE_PRIOR_PRECISION, Ring
 
-HIDDEN = (32, 24)
-N_STEPS = 60
-N_TRAINING_CELLS = 4000
-#: Adam's step for the encoder, and for the rest, which starts at its closed-form optimum.
-ENCODER_RATE, DECODER_RATE = 3e-3, 1e-3
+HIDDEN = (30, 20)
 #: The paper's α and β: L2 penalties on the encoder's and the decoder's weights.
-ALPHA, BETA = 1e-4, 1e-4
-#: Angles on which a cell's posterior is evaluated.
-N_FINE = 96
+ENCODER_PENALTY, DECODER_PENALTY = 1e-2, 1e-4
+LEARNING_RATE = 0.02
+#: Training has converged when so many steps lower the loss by less than this share.
+PATIENCE, TOLERANCE = 25, 2e-3
+MOST_STEPS = 2000
+N_TRAINING_CELLS = 3000
 
 
 @dataclass(frozen=True)
-class Placement:
-    """Where some cells lie."""
+class Encoder:
+    """Two tanh layers that end in a point of the plane, whose direction is the angle.
 
-    angle: Tensor
-    #: Circular standard deviation of the angle.
-    sd: Tensor
-    #: The cell's own amplitude; the ring is at 1.
-    radius: Tensor
-    linear: Tensor
-
-
-class Autoencoder(nn.Module):
-    """A tanh encoder to one angle, a linear bypass, and a linear decoder on cosines and sines.
-
-    Inputs are centred on the ring and in units of the noise. The encoder ends in a point of the
-    plane, whose direction is the angle: a single output would have to jump somewhere on the ring.
+    The paper's single output would have to jump somewhere on the ring.
     """
 
-    def __init__(self, weights: Mapping[str, np.ndarray], device: torch.device) -> None:
-        super().__init__()
-        self.weights = nn.ParameterDict(
-            {name: nn.Parameter(tensor(value, device)) for name, value in weights.items()}
-        )
+    #: (genes, inputs): the few directions that the decoder spans. Nothing else bears on the loss.
+    span: Tensor
+    w1: Tensor
+    b1: Tensor
+    w2: Tensor
+    b2: Tensor
+    w3: Tensor
 
-    def export(self) -> dict[str, np.ndarray]:
-        """The weights, as arrays from which the same network can be made."""
-        return {name: array(value).copy() for name, value in self.weights.items()}
+    def __call__(self, centred: Tensor) -> Tensor:
+        """The angles of (cells, genes) values, as `Ring.centred` gives them."""
+        return direction(self.point(centred @ self.span))
 
-    def hidden(self, x: Tensor) -> Tensor:
-        """The encoder's last hidden layer."""
-        w = self.weights
-        return torch.tanh(torch.tanh(x @ w["w1"] + w["b1"]) @ w["w2"] + w["b2"])
+    def point(self, inputs: Tensor) -> Tensor:
+        """(cells, 2), from (cells, inputs)."""
+        return torch.tanh(torch.tanh(inputs @ self.w1 + self.b1) @ self.w2 + self.b2) @ self.w3
 
-    def encode(self, x: Tensor) -> Tensor:
-        """The circular coordinate of each cell."""
-        return direction(self.hidden(x) @ self.weights["w3"])
-
-    def forward(self, x: Tensor) -> Tensor:
-        """The mean reconstruction error, with the priors of amplitude and linear components."""
-        w = self.weights
-        circular = waves(self.encode(x)) @ w["curve"]
-        with torch.no_grad():
-            radius = self._radius(x, circular, STIFFNESS)
-        rest = x - radius * circular
-        linear = rest @ w["bypass"]
-        error = rest - linear @ w["linear"]
-        priors = linear.square().sum() + STIFFNESS * (radius - 1).square().sum()
-        return (error.square().sum() + priors) / len(x)
-
-    def _radius(self, x: Tensor, circular: Tensor, stiffness: float) -> Tensor:
-        discounted = discount(circular, self.weights["linear"])
-        along = (x * discounted).sum(dim=1, keepdim=True) + stiffness
-        return along.clamp(min=0) / ((circular * discounted).sum(dim=1, keepdim=True) + stiffness)
-
-    @torch.no_grad()
-    def place(self, x: Tensor, trust: Tensor) -> Placement:
-        """The encoder's angles, refined against the decoder.
-
-        The refined angle is the mean of the decoder's posterior on the encoder's side of the
-        circle; `trust` scales each cell's log likelihood for its standard deviation.
-        """
-        w = self.weights
-        first = self.encode(x)
-        grid = make_grid(x.device, N_FINE)
-        discounted = discount(w["curve"], w["linear"])
-        likelihood = log_likelihood(x @ discounted.T, w["curve"] @ discounted.T, waves(grid))
-        near = likelihood.softmax(dim=1) * (1 + (grid - first[:, None]).cos() + 1e-3)
-        angle = direction(mean_point(near))
-
-        posterior = (likelihood * trust[:, None]).softmax(dim=1)
-        length = (mean_point(posterior) * waves(angle)[:, :2]).sum(dim=1)
-        # The grid's own step is the least that can be claimed.
-        variance = -2 * length.clamp(1e-6, 1).log() + (grid[1] - grid[0]) ** 2 / 12
-        circular = waves(angle) @ w["curve"]
-        radius = self._radius(x, circular, 1e-3)
-        linear = (x - radius * circular) @ w["bypass"]
-        return Placement(angle, variance.sqrt(), radius[:, 0], linear)
+    def take(self, genes: Tensor) -> Encoder:
+        """The encoder on some of the genes, from which least squares gives its inputs."""
+        span = self.span[genes]
+        ridge = 1e-3 * torch.eye(span.shape[1], device=span.device)
+        return replace(self, span=span @ inverse(span.T @ span + ridge))
 
 
-def start_network(
-    x: Tensor, curve: Tensor, linear: Tensor, rng: np.random.Generator
-) -> Autoencoder:
-    """A network with this decoder, and an encoder that already all but inverts it."""
-    discounted = discount(curve, linear)
-    evidence = x @ discounted.T
-    # The first layer looks along the decoder's curve at evenly spread angles, past the nuisance.
-    views = discounted.T @ waves(make_grid(x.device, HIDDEN[0])).T
-    weights = {
-        "w1": array(views / (2 * (x @ views).square().mean().sqrt().clamp(min=1e-6))),
-        "b1": np.full(HIDDEN[0], -0.5),
-        "w2": rng.normal(size=HIDDEN) / np.sqrt(HIDDEN[0]),
-        "b2": rng.normal(size=HIDDEN[1]) / 4,
-        "w3": np.zeros((HIDDEN[1], 2)),
-        "curve": array(curve),
-        "linear": array(linear),
-        "bypass": array(discount(linear, linear).T),
-    }
-    network = Autoencoder(weights, x.device)
-    with torch.no_grad():
-        basis = waves(make_grid(x.device))
-        target = mean_point(log_likelihood(evidence, curve @ discounted.T, basis).softmax(dim=1))
-        hidden = network.hidden(x)
-        ridge = 1e-3 * len(x) * torch.eye(HIDDEN[1], device=x.device)
-        network.weights["w3"].copy_(
-            torch.linalg.solve(hidden.T @ hidden + ridge, hidden.T @ target)
-        )
-    return network
+def random_encoder(span: Tensor, rng: np.random.Generator) -> Encoder:
+    """An untrained encoder."""
+    sizes = (span.shape[1], *HIDDEN, 2)
+    w1, w2, w3 = (
+        tensor(rng.normal(size=(a, b)) / np.sqrt(a), span.device) for a, b in pairwise(sizes)
+    )
+    return Encoder(span, w1, 0 * w1[0], w2, 0 * w2[0], w3)
 
 
-def train(network: Autoencoder, x: Tensor) -> None:
-    """Minimise the paper's loss, squared error with L2 penalties, by full-batch Adam."""
-    x = x[:: -(-len(x) // N_TRAINING_CELLS)]
-    names = {name for name in network.weights if name[-1].isdigit()}
-    encoder = [value for name, value in network.weights.items() if name in names]
-    decoder = [value for name, value in network.weights.items() if name not in names]
-    groups = [_Adam(encoder, ENCODER_RATE, ALPHA), _Adam(decoder, DECODER_RATE, BETA)]
-    with torch.enable_grad():
-        for step in range(N_STEPS):
-            network.zero_grad()
-            network(x).backward()
-            for group in groups:
-                group.step(1 - step / N_STEPS)
+def train(
+    centred: Tensor, start: Tensor, ring: Ring, rng: np.random.Generator
+) -> tuple[Encoder, Ring]:
+    """Teach a new encoder the `start` angles, then train it with the decoder on the paper's loss.
 
-
-class _Adam:
-    """Torch's functional Adam. Its optimiser class imports the compiler, which takes seconds."""
-
-    def __init__(self, weights: list[Tensor], rate: float, penalty: float) -> None:
-        self.weights, self.rate, self.penalty = weights, rate, penalty
-        self.moments = [[torch.zeros_like(weight) for weight in weights] for _ in range(2)]
-        self.steps = [torch.zeros((), device="cpu") for _ in weights]
-
-    @torch.no_grad()
-    def step(self, pace: float) -> None:
-        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
-        first, second = self.moments
-        adam(
-            self.weights,
-            gradients,
-            first,
-            second,
-            [],
-            self.steps,
-            foreach=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self.rate * pace,
-            weight_decay=2 * self.penalty,
-            eps=1e-3,
-            maximize=False,
-        )
-
-
-def fit_network(
-    values: Tensor, ring: Ring, rng: np.random.Generator
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Reduce the genes to the span of the ring's decoder, which loses nothing, and train there.
-
-    Returns an orthonormal basis of that span, and the network's weights.
+    `centred` is (cells, genes). The loss is the squared error of the reconstruction, plus the
+    priors of the cells' amplitudes and linear components, plus the L2 penalties.
     """
     span, triangle = torch.linalg.qr(torch.cat([ring.curve, ring.linear]).T)
     span = span * torch.where(triangle.diagonal() < 0, -1.0, 1.0)
-    reduced = (values / ring.noise - ring.centre) @ span
-    network = start_network(reduced, ring.curve @ span, ring.linear @ span, rng)
-    train(network, reduced)
-    return array(span), network.export()
+    x, scale = centred @ span, ring.curve.norm()
+    encoder = random_encoder(span, rng)
+    weights = [encoder.w1, encoder.b1, encoder.w2, encoder.b2, encoder.w3]
+    curve, linear = ring.curve @ span / scale, ring.linear @ span
+    # The linear components' encoder follows from their decoder, which is already a PCA's.
+    leftover = torch.eye(x.shape[1], device=x.device) - span.T @ ring.bypass @ linear
+    inputs, target = x / scale, waves(start)[:, :2]
+
+    def penalty() -> Tensor:
+        return ENCODER_PENALTY * sum(w.square().sum() for w in weights[::2])  # type: ignore[return-value]
+
+    def imitation() -> Tensor:
+        return 100 * (encoder.point(inputs) - target).square().mean() + penalty()
+
+    def reconstruction() -> Tensor:
+        point = encoder.point(inputs)
+        circular = scale * waves(direction(point)) @ curve
+        seen = circular @ leftover
+        along = (seen * x).sum(dim=1) + AMPLITUDE_PRIOR_PRECISION
+        precision = (seen * circular).sum(dim=1) + AMPLITUDE_PRIOR_PRECISION
+        error = (
+            (x @ leftover * x).sum(dim=1) + AMPLITUDE_PRIOR_PRECISION - along.square() / precision
+        )
+        # The loss does not see the point's length, which the penalty would shrink to nothing.
+        length = (point.norm(dim=1) - 1).square()
+        return (error + length).mean() + penalty() + DECODER_PENALTY * curve.square().sum()
+
+    _minimise(imitation, [{"params": weights}], LEARNING_RATE)
+    groups = [{"params": weights}, {"params": [curve], "lr": LEARNING_RATE / 100}]
+    _minimise(reconstruction, groups, LEARNING_RATE / 4)
+    return replace(encoder, w1=encoder.w1 / scale), replace(ring, curve=scale * curve @ span.T)
+
+
+def _minimise(loss: Callable[[], Tensor], groups: list[dict], rate: float) -> None:
+    """Full-batch Adam, until the loss converges."""
+    weights = [weight.requires_grad_() for group in groups for weight in group["params"]]
+    optimiser, best = torch.optim.Adam(groups, lr=rate, foreach=True), np.inf
+    with torch.enable_grad():
+        for _ in range(MOST_STEPS // PATIENCE):
+            for _ in range(PATIENCE):
+                optimiser.zero_grad()
+                (value := loss()).backward()
+                optimiser.step()
+            if value.item() > best * (1 - TOLERANCE):
+                break
+            best = value.item()
+    for weight in weights:
+        weight.requires_grad_(False)

@@ -1,161 +1,148 @@
-"""The decoder in closed form: EM for a ring of Gaussians.
+"""The paper's decoder in closed form: a ring of Gaussians, on the markers and the genes they add.
 
-A cell at angle θ is `centre + r·φ(θ) @ curve + z @ linear + noise`, where φ holds harmonics of θ,
-`r` is near 1 and `z` is standard normal. Given the angles, the decoder is a regression and a PCA
-of its residuals; given the decoder, `r` and `z` integrate out and the angle is read off a grid.
+A cell at angle θ is `centre + r · waves(θ) @ curve + z @ linear + noise`. Its amplitude `r` is near
+1, and the linear components `z` are standard normal. Given the angles, the decoder is a regression
+and a PCA of its residuals. Given the decoder, `r` and `z` integrate out, and the angle is read off
+a grid.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from ..device import inverse, tensor
 from ..lowrank import noise_edge
+from .grid import make_grid, waves
+from .residuals import Residuals
 
-N_HARMONICS = 2
-N_GRID = 48
-#: Prior precision of a cell's amplitude `r`. Without `r`, cells that swing more or less than
-#: others make the cycle's own plane look like a nuisance, and it is discounted.
-STIFFNESS = 10.0
-#: The L2 penalty on the decoder for each harmonic, in cells.
-RIDGE = (1.0, 5.0)
-#: Least noise variance of a standardised gene, so that no single gene dictates the angle.
-NOISE_FLOOR = 0.02
-#: Least variance of a linear component, in units of the noise.
-FAINT = 0.01
-#: Concentration of the von Mises that softens a starting angle.
-START_CONCENTRATION = 4.0
-
-
-def make_grid(device: torch.device, n: int = N_GRID) -> Tensor:
-    """Evenly spaced angles."""
-    return torch.arange(n, device=device) * (2 * math.pi / n)
-
-
-def waves(angle: Tensor) -> Tensor:
-    """The decoder's first layer: cos θ, sin θ, cos 2θ, sin 2θ."""
-    turns = angle[..., None] * torch.arange(1, N_HARMONICS + 1, device=angle.device)
-    return torch.stack([turns.cos(), turns.sin()], dim=-1).flatten(-2)
-
-
-def soften(angle: Tensor) -> Tensor:
-    """Weights on the grid around each angle."""
-    offsets = make_grid(angle.device) - angle[..., None]
-    return (START_CONCENTRATION * offsets.cos()).softmax(dim=-1)
-
-
-def mean_point(weights: Tensor) -> Tensor:
-    """The expected cos θ and sin θ under weights on a grid."""
-    return weights @ waves(make_grid(weights.device, weights.shape[-1]))[:, :2]
-
-
-def direction(points: Tensor) -> Tensor:
-    """The angles of points in the plane."""
-    return torch.atan2(points[..., 1], points[..., 0])
-
-
-def discount(vectors: Tensor, linear: Tensor) -> Tensor:
-    """`vectors @ inv(I + linear.T @ linear)`: less what the linear components can explain."""
-    eye = torch.eye(linear.shape[-2], device=linear.device)
-    inverse = torch.linalg.inv_ex(eye + linear @ linear.mT).inverse
-    return vectors - vectors @ linear.mT @ inverse @ linear
-
-
-def log_likelihood(evidence: Tensor, gram: Tensor, basis: Tensor) -> Tensor:
-    """Log likelihood, up to a constant for each cell, of the angles whose `waves` are `basis`.
-
-    `evidence` is the centred cell, and `gram` the curve, times the discounted curve.
-    """
-    along = (evidence @ basis.T + STIFFNESS).clamp(min=0)
-    precision = ((basis @ gram) * basis).sum(dim=-1)[..., None, :] + STIFFNESS
-    return (along**2 / precision - precision.log()) / 2
+#: Without an amplitude for each cell, those that swing more or less than others would make the
+#: cycle's own plane look like a linear component.
+AMPLITUDE_PRIOR_PRECISION = 10.0
+#: The L2 penalty, in cells, on the two harmonics and on a batch's centre.
+CURVE_PENALTY, BATCH_PENALTY = (1.0, 1.0, 5.0, 5.0), 0.3
+#: The least noise variance of a standardised gene, so that no single gene dictates the angle.
+LEAST_NOISE = 0.02
+#: The weight of the markers' likelihood, against the ring's. It ties the ring to the reference,
+#: which keeps EM from drifting to whatever else varies.
+MARKER_WEIGHT = 0.5
+N_STEPS = 8
 
 
 @dataclass(frozen=True)
 class Ring:
     """A fitted decoder. `centre`, `curve` and `linear` are in units of each gene's `noise`."""
 
+    #: (genes,)
     noise: Tensor
+    #: (batches, genes). The last row is for cells of no known batch.
     centre: Tensor
+    #: (4, genes), on the `waves` of the angle.
     curve: Tensor
+    #: (components, genes)
     linear: Tensor
-    #: The residuals' variance along each linear component, over what noise alone would give.
-    strength: Tensor
-    #: Each cell's posterior on the grid, as if the decoder had not seen it.
-    posterior: Tensor
 
-    def locate(self, values: Tensor, genes: Tensor | None = None) -> Tensor:
-        """The posterior on the grid of any cells, from all genes or those of a mask."""
-        keep = 1 if genes is None else genes
-        curve = self.curve * keep
-        discounted = discount(curve, self.linear * keep)
-        evidence = (values / self.noise - self.centre) @ discounted.T
-        basis = waves(make_grid(values.device))
-        return log_likelihood(evidence, curve @ discounted.T, basis).softmax(dim=-1)
+    def take(self, genes: Tensor) -> Ring:
+        """The decoder of some of the genes."""
+        return Ring(*(part[..., genes] for part in vars(self).values()))
+
+    def with_components(self, n: int) -> Ring:
+        """With only the first linear components."""
+        return replace(self, linear=self.linear[:n])
+
+    def centred(self, cells: Residuals, batch: Tensor) -> Tensor:
+        """(cells, genes), from the ring's centre and in units of the noise."""
+        return cells.values / self.noise - cells.gain * self.centre[batch]
+
+    def without_linear(self, vectors: Tensor) -> Tensor:
+        """`vectors @ inv(I + linear.T @ linear)`: less what the linear components can explain."""
+        return vectors - vectors @ self.bypass @ self.linear
+
+    @property
+    def bypass(self) -> Tensor:
+        """(genes, components): from a residual to its expected linear components."""
+        eye = torch.eye(len(self.linear), device=self.linear.device)
+        return self.linear.T @ inverse(eye + self.linear @ self.linear.T)
+
+    def log_likelihood(self, centred: Tensor, gain: Tensor, own_pull: Tensor | float = 0) -> Tensor:
+        """(cells, angles), up to a constant for each cell, with `own_pull` left out."""
+        basis, curve = waves(make_grid(gain.device)), self.without_linear(self.curve)
+        along = gain * ((centred @ curve.T - own_pull) @ basis.T) + AMPLITUDE_PRIOR_PRECISION
+        lengths = ((basis @ self.curve @ curve.T) * basis).sum(dim=1)
+        precision = gain**2 * lengths + AMPLITUDE_PRIOR_PRECISION
+        return (along.clamp(min=0).square() / precision - precision.log()) / 2
+
+    def coordinates(self, centred: Tensor, gain: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's own amplitude, and its (cells, components) linear components."""
+        basis, curve = gain * waves(angle), self.without_linear(self.curve)
+        along = (centred @ curve.T * basis).sum(dim=1).clamp(min=1e-3)
+        amplitude = along / ((basis @ self.curve @ curve.T * basis).sum(dim=1) + 1e-3)
+        linear = centred @ self.bypass - amplitude[:, None] * basis @ (self.curve @ self.bypass)
+        return amplitude, linear / gain
 
 
-def refine(
-    values: Tensor, posterior: Tensor, *, n_iter: int, n_linear: int, weights: Tensor | None = None
-) -> Ring:
-    """Run EM on standardised cells x genes from a posterior on the grid.
+def combine(ring: Tensor, markers: Tensor, log_density: Tensor) -> Tensor:
+    """The (cells, angles) posterior from both log likelihoods, which share the markers' counts."""
+    return ((1 - MARKER_WEIGHT) * ring + MARKER_WEIGHT * markers + log_density).softmax(dim=1)
 
-    `weights`, at most 1, scale the genes' squared errors.
+
+def fit_ring(
+    cells: Residuals,
+    members: Tensor,
+    markers: Tensor,
+    log_density: Tensor,
+    *,
+    n_linear: int,
+    weights: Tensor,
+) -> tuple[Ring, Tensor]:
+    """Run EM from the markers' (cells, angles) log likelihood; `weights` are at most 1.
+
+    Returns the ring, and each cell's posterior as if the ring had not seen that cell.
     """
-    for _ in range(n_iter):
-        ring = _em_step(values, posterior, n_linear, weights)
-        posterior = ring.posterior
-    return ring
+    posterior = (markers + log_density).softmax(dim=1)
+    for _ in range(N_STEPS):
+        ring, likelihood = _step(cells, members, posterior, n_linear, weights)
+        posterior = combine(likelihood, markers, log_density)
+    return ring, posterior
 
 
-def _em_step(values: Tensor, posterior: Tensor, n_linear: int, weights: Tensor | None) -> Ring:
-    n_cells, n_genes = values.shape
-    basis = waves(make_grid(values.device))
-    design = torch.cat([torch.ones_like(basis[:, :1]), basis], dim=1)
-    penalty = torch.tensor([0.0, *(r for r in RIDGE for _ in "cs")], device=values.device).diag()
-
-    expected = posterior @ design
-    moments = (design.T * posterior.sum(dim=-2, keepdim=True)) @ design
-    influence = expected @ torch.linalg.inv_ex(moments + penalty).inverse
-    decoder = influence.mT @ values
-    residuals = values - expected @ decoder
-    uncertainty = (decoder * ((moments - expected.mT @ expected) @ decoder)).sum(-2, keepdim=True)
-    variance = (residuals.square().sum(dim=-2, keepdim=True) + uncertainty) / n_cells + NOISE_FLOOR
-    noise = (variance if weights is None else variance / weights).sqrt()
+def _step(
+    cells: Residuals, members: Tensor, posterior: Tensor, n_linear: int, weights: Tensor
+) -> tuple[Ring, Tensor]:
+    """An M step, then the cells' leave-one-out log likelihood."""
+    (n_cells, n_genes), gain, device = cells.values.shape, cells.gain, members.device
+    basis = waves(make_grid(device))
+    design = gain * torch.cat([posterior @ basis, torch.ones_like(gain), members], dim=1)
+    spread = (basis.T * (gain**2 * posterior).sum(dim=0)) @ basis - design[:, :4].T @ design[:, :4]
+    penalty = tensor([*CURVE_PENALTY, 0, *[BATCH_PENALTY] * members.shape[1]], device)
+    moments = design.T @ design + penalty.diag()
+    moments[:4, :4] += spread
+    influence = design @ inverse(moments)
+    decoder = influence.T @ cells.values
+    residuals = cells.values - design @ decoder
+    squares = residuals.square().sum(dim=0) + (decoder[:4] * (spread @ decoder[:4])).sum(dim=0)
+    noise = ((squares / n_cells + LEAST_NOISE) / weights).sqrt()
     residuals, decoder = residuals / noise, decoder / noise
-    centre, curve = decoder[..., :1, :], decoder[..., 1:, :]
 
     variances, axes = leading_axes(residuals, n_linear)
-    strength = variances / noise_edge(n_cells, n_genes)
-    linear = axes * (strength - 1).clamp(min=FAINT).sqrt()[..., None]
+    lengths = (variances / noise_edge(n_cells, n_genes) - 1).clamp(min=0.01).sqrt()
+    centre = decoder[4] + torch.cat([decoder[5:], 0 * decoder[:1]])
+    ring = Ring(noise, centre, decoder[:4], axes * lengths[:, None])
 
-    discounted = discount(curve, linear)
-    evidence = (values / noise - centre) @ discounted.mT
     # A cell's noise has shaped the decoder, which would then confirm the cell's old angle,
-    # whatever it was. With many genes that freezes EM, so take its own pull out again.
-    own = (residuals * discount(residuals, linear)).sum(dim=-1, keepdim=True)
-    leverage = (influence * expected).sum(dim=-1, keepdim=True)
-    evidence = evidence - influence[..., 1:] * own / (1 - leverage)
-    gram = curve @ discounted.mT
-    posterior = log_likelihood(evidence, gram, basis).softmax(dim=-1)
-    return Ring(noise, centre, curve, linear, strength, posterior)
+    # whatever it was. With many genes that freezes EM, so its own pull is taken out again.
+    own = (residuals * ring.without_linear(residuals)).sum(dim=1, keepdim=True)
+    leverage = (influence * design).sum(dim=1, keepdim=True)
+    centred = residuals + design[:, :4] @ ring.curve
+    return ring, ring.log_likelihood(centred, gain, influence[:, :4] * own / (1 - leverage))
 
 
 def leading_axes(values: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    """The `n` largest mean squares of centred cells x genes, and their unit axes as rows."""
-    n_cells, n_genes = values.shape[-2:]
-    if n == 0:
-        return values[..., 0, :0], values[..., :0, :]
-    wide = n_cells < n_genes
-    squares, vectors = torch.linalg.eigh(values @ values.mT if wide else values.mT @ values)
-    squares, axes = squares.flip(-1)[..., :n].clamp(min=0), vectors.flip(-1)[..., :n].mT
-    axes = torch.nn.functional.normalize(axes @ values if wide else axes, dim=-1)
-    return squares / n_cells, axes * axes.gather(-1, axes.abs().argmax(-1, keepdim=True)).sign()
-
-
-def turned(curve: Tensor, shift: Tensor, sense: Tensor) -> Tensor:
-    """The same curve, as a function of the new angle `sense * θ + shift`."""
-    grid = make_grid(curve.device)
-    return waves(sense * grid + shift).T @ waves(grid) @ curve * (2 / N_GRID)
+    """The `n` largest mean squares of centred (cells, genes) values, and their (n, genes) axes."""
+    wide = len(values) < values.shape[1]
+    squares, vectors = torch.linalg.eigh(values @ values.T if wide else values.T @ values)
+    squares, axes = squares.flip(0)[:n].clamp(min=0), vectors.flip(1)[:, :n].T
+    axes = torch.nn.functional.normalize(axes @ values if wide else axes, dim=1)
+    return squares / len(values), axes * axes.gather(1, axes.abs().argmax(1, keepdim=True)).sign()

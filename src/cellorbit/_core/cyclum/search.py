@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..blocks import spread_out
-from ..device import array, place, tensor
+from ..blocks import Block, spread_out
+from ..circular import harmonics
+from ..device import array, indices, inverse, place, tensor
 from ..lowrank import principal_axes, reciprocal
-from ..regression import within_groups
-from .ring import NOISE_FLOOR, START_CONCENTRATION, direction, make_grid, soften, waves
-from .sketch import Sketch
-from .verdict import ALPHA, SUGGESTIVE, Verdict, neighbour_pairs, shape_verdict
+from ..regression import orthonormal, within_groups
+from .grid import direction, make_grid, von_mises, waves
+from .ring import LEAST_NOISE
+from .verdict import SIGNIFICANCE, SUGGESTIVE, Verdict, neighbour_pairs, shape_verdict
 
 N_COMPONENTS = 20
 N_CELLS = 1500
@@ -26,72 +27,97 @@ N_ANGLES = 24
 
 
 def search(
-    sketch: Sketch, weights: np.ndarray, rng: np.random.Generator, device: torch.device
+    logs: Block,
+    batch: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+    device: torch.device,
 ) -> tuple[Tensor, Verdict]:
-    """The cells' posterior on the best circle, and the verdict on it.
+    """The cells' angles on the best circle in (cells, genes) logs, and the verdict on it.
 
-    Of the circles that are rings, the best is the likeliest. If none is, it is the one with
-    the least squared error, as in the paper.
+    The best is the one with the least squared error, as in the paper, but of the circles that are
+    rings if there are any. A loop bends through many planes, in some of which it winds twice; only
+    the angle that goes round once explains them all.
     """
     axes = principal_axes(
-        sketch.block,
-        min(N_COMPONENTS, len(sketch.cells) // 5),
+        logs,
+        min(N_COMPONENTS, len(batch) // 5),
         rng=rng,
         standardise=True,
         weights=np.sqrt(weights),
         place=partial(place, device=device),
     )
-    scores = axes.transform(sketch.block)
+    scores = axes.transform(logs)
     if scores.shape[1] < 2:
         raise ValueError("The cells vary along one line only, so there is no circle to fit.")
-    scores = within_groups(scores, sketch.batch)
+    scores = within_groups(scores, batch)
     scores = scores @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
-    sd = scores.std(axis=0)
-    white = scores * reciprocal(sd)
+    white = scores * reciprocal(scores.std(axis=0))
     some = spread_out(np.arange(len(scores)), N_CELLS, np.abs(scores[:, 0]))
-    curves, views, planes, gains = map(array, _fit_circles(tensor(white[some], device)))
+    centres, views, left_out = map(array, _planes(tensor(white[some], device)))
+    planes = white @ views.swapaxes(1, 2) - centres
+    planes[:, some] = left_out
 
     pairs = neighbour_pairs(scores[some])
-    verdicts = [shape_verdict(plane, pairs) for plane in planes]
+    verdicts = [shape_verdict(plane, some, pairs) for plane in planes]
     pvalues = np.array([verdict.pvalue for verdict in verdicts])
     # Bonferroni, for having tried so many planes.
     adjusted = np.minimum(pvalues * len(pvalues), 1)
-    rings = adjusted <= ALPHA if adjusted.min() <= ALPHA else pvalues <= SUGGESTIVE
-    merit = np.where(rings, gains, -np.inf) if rings.any() else (curves**2).sum(axis=1) @ sd**2
-    best = int(merit.argmax())
+    rings = next(
+        found
+        for found in (adjusted <= SIGNIFICANCE, pvalues <= SUGGESTIVE, pvalues <= 1)
+        if found.any()
+    )
+    explained = np.array([_explained(plane[some], scores[some]) for plane in planes])
+    best = int(np.where(rings, explained, -np.inf).argmax())
     verdict = Verdict(float(adjusted[best]), verdicts[best].lack)
-    return soften(direction(tensor(white @ views[best].T, device))), verdict
+    return direction(tensor(planes[best], device)), verdict
 
 
-def _fit_circles(white: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """EM for an ellipse plus Gaussian noise of any covariance, from many planes in one batch.
+def _explained(plane: np.ndarray, scores: np.ndarray) -> float:
+    """The sum of squares of the scores that two harmonics of the cells' angle explain."""
+    terms = harmonics(np.arctan2(plane[:, 1], plane[:, 0]), 2)
+    return float(((orthonormal(terms - terms.mean(axis=0)).T @ scores) ** 2).sum())
+
+
+def _planes(white: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Planes of (cells, components) white scores that may hold a ring, scaled to a radius of 1.
+
+    They are the pairs of components as they are, and then what EM makes of each. Returns their
+    (planes, 1, 2) centres, the (planes, 2, components) maps to them, and the cells in them.
+    """
+    n, device = white.shape[1], white.device
+    pairs = [*combinations(range(min(n, N_PAIRED)), 2), *((i - 1, i) for i in range(N_PAIRED, n))]
+    views = torch.eye(n, device=device)[indices(pairs, device)]
+    # Where cells crowd on one side of a ring, their mean is there too, but not their range.
+    low, high = (white @ views.mT).quantile(tensor([0.03, 0.97], device), dim=1, keepdim=True)
+    views, centres = views * 2 / (high - low).mT, (high + low) / (high - low)
+    plain = white @ views.mT - centres
+    fitted_views, fitted = _fit_ellipses(white, direction(white @ views.mT))
+    parts = ((centres, 0 * centres), (views, fitted_views), (plain, fitted))
+    return tuple(torch.cat(part) for part in parts)  # type: ignore[return-value]
+
+
+def _fit_ellipses(white: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
+    """EM for an ellipse plus Gaussian noise of any covariance, from (starts, cells) angles.
 
     The data is white, so a trend counts for nothing however strong it is; only a ring is likelier
-    than a Gaussian. Returns for each start its curve, the map from cells to its plane, the cells
-    there (each as if left out of the fit), and its log likelihood.
+    than a Gaussian. Returns for each start the map from cells to its plane, and the cells there,
+    each as if left out of the fit.
     """
-    n_cells, n = white.shape
-    pairs = [*combinations(range(min(n, N_PAIRED)), 2), *((i - 1, i) for i in range(N_PAIRED, n))]
     basis = waves(make_grid(white.device, N_ANGLES))[:, :2]
-    planes = white[:, torch.tensor(pairs, device=white.device)].transpose(0, 1)
-    posterior = (START_CONCENTRATION * waves(direction(planes))[..., :2] @ basis.T).softmax(dim=-1)
-    eye = torch.eye(n, device=white.device)
+    posterior, eye = von_mises(start, 4.0, N_ANGLES), torch.eye(white.shape[1], device=white.device)
     for _ in range(N_STEPS):
         expected = posterior @ basis
         moments = (basis.T * posterior.sum(dim=1, keepdim=True)) @ basis
-        influence = expected @ torch.linalg.inv_ex(moments + eye[:2, :2]).inverse
+        influence = expected @ inverse(moments + eye[:2, :2])
         curves = influence.mT @ white
-        noise = (1 + NOISE_FLOOR) * eye - curves.mT @ moments @ curves / n_cells
-        precision = torch.linalg.inv_ex(noise).inverse
-        discounted = curves @ precision
-        gram = curves @ discounted.mT
-        likelihood = white @ discounted.mT @ basis.T - ((basis @ gram) * basis).sum(-1)[:, None] / 2
-        posterior = likelihood.softmax(dim=-1)
+        precision = inverse((1 + LEAST_NOISE) * eye - curves.mT @ moments @ curves / len(white))
+        seen = curves @ precision
+        lengths = ((basis @ curves @ seen.mT) * basis).sum(dim=-1)[:, None]
+        posterior = (white @ seen.mT @ basis.T - lengths / 2).softmax(dim=-1)
 
-    quadratic = ((white @ precision) * white).sum(dim=-1).mean(dim=1)
-    gains = likelihood.logsumexp(dim=-1).mean(dim=1) - (quadratic + noise.logdet()) / 2
     residuals = white - expected @ curves
     own = ((residuals @ precision) * residuals).sum(dim=-1, keepdim=True)
-    to_plane = torch.linalg.pinv(gram)
-    planes = (white @ discounted.mT - influence * own) @ to_plane
-    return curves, to_plane @ discounted, planes, gains
+    to_plane = torch.linalg.pinv(curves @ seen.mT)
+    return to_plane @ seen, (white @ seen.mT - influence * own) @ to_plane

@@ -8,11 +8,14 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.sparse.linalg import spsolve
 
+from ..blocks import dense
 from ..circular import TAU, difference, harmonics
-from ..lowrank import reciprocal
-from ..regression import between_genes, orthonormal, residual
+from ..counts import Counts, log_normalised
+from ..lowrank import largest, reciprocal
+from ..regression import between_genes, orthonormal, residual, within_groups
+from .prior import Prior
 
-ALPHA = 0.01
+SIGNIFICANCE = 0.01
 #: Where no ring is significant, one with this p-value still beats a circle that is none.
 SUGGESTIVE = 0.1
 N_DRAWS = 1999
@@ -22,9 +25,16 @@ WINSOR = 2.5
 FAINTEST = 0.4
 #: A trend is open if the variance across it is surely under this share of that along it.
 OPEN = 0.06
+#: The least amplitude, relative to the prior's. The reference's centre is no surer than this, so a
+#: smaller ring may as well be the scatter of cells in one phase.
+LEAST_AMPLITUDE = 1 / 6
+ONE_PHASE = ", as in cells of one phase, which `tl.project_cycle` can place on a fit of all phases"
+#: Pooling cells dilutes the markers, flattens their swing, and averages out the overdispersion of
+#: all genes. The product of the three is 0.1 or more in single cells, and near 0.01 in pools of 15.
+POOLED = 0.025
 
-#: In units of the ring's radius: where the hole ends, and where the ring does.
-HOLE, OUTER = 0.5, 1.5
+#: In units of the ring's radius: where the hole ends, and how far the ring reaches each way.
+HOLE, HALF_WIDTH = 0.5, 0.3
 #: The ring must be this many times as dense as the hole.
 CONTRAST = 1.5
 N_NEIGHBOURS = 15
@@ -44,31 +54,53 @@ class Verdict:
     @property
     def has_cycle(self) -> bool:
         """Whether the test is passed."""
-        return self.pvalue <= ALPHA
+        return self.pvalue <= SIGNIFICANCE
 
 
 def marker_verdict(
-    markers: np.ndarray, peaks: np.ndarray, covariates: np.ndarray, cycling: np.ndarray
+    counts: Counts, batch: np.ndarray, cycling: np.ndarray, prior: Prior, shared: np.ndarray
 ) -> Verdict:
-    """Whether the standardised markers vary together as their peaks predict, and round a loop.
+    """Whether the markers of some cells vary together as their peaks predict, and round a loop.
 
-    The test permutes the peaks, which keeps every correlation in the data. Two things pass it that
-    are no cycle, and get a p-value of 1: a trace too faint to place any cell, and an open trend
-    from early to late markers. In tissue the loop may close through the resting cells or be dwarfed
-    by them, so a trend must be open both with them and among the `cycling` cells alone.
+    The test permutes the peaks, which keeps every correlation in the data. What passes it and still
+    cannot give a phase gets a p-value of 1. `shared` is the fitted `MarkerModel.shared`.
     """
-    clipped = np.clip(markers, -WINSOR, WINSOR)
-    values = _without(clipped, covariates)
+    level, amplitude = shared[0], 1 + shared[1]
+    if prior.can_rest and np.exp(level) * abs(amplitude) * _overdispersion(counts) < POOLED:
+        return Verdict(
+            1.0,
+            "the rows look like pools of cells, such as spots or bulk samples, and a pool has no "
+            "phase: they differ less than single cells do, and their markers are diluted",
+        )
+    logs = dense(log_normalised(counts.rows.source[:, prior.genes], counts.size))
+    markers, detected = within_groups(logs, batch), counts.detected
+    clipped = np.clip(markers * reciprocal(markers.std(axis=0)), -WINSOR, WINSOR)
+    values, peaks = _without(clipped, np.log(detected)), prior.peaks
     pvalue = _order_test(values, peaks)
-    if pvalue > ALPHA:
+    if pvalue > SIGNIFICANCE:
         return Verdict(pvalue, "the markers do not vary together as their peak times predict")
-    views = [values] if cycling.all() else [values, _without(clipped[cycling], covariates[cycling])]
+    # In tissue the loop may close through the resting cells, or be dwarfed by them.
+    views = [values]
+    if 10 < cycling.sum() < len(cycling):
+        views.append(_without(clipped[cycling], np.log(detected[cycling])))
     spreads = [_spread(view, peaks) for view in views]
-    if all(along < FAINTEST for along, _ in spreads):
-        return Verdict(1.0, "the markers vary together too faintly to place a cell")
+    if amplitude < LEAST_AMPLITUDE or all(along < FAINTEST for along, _ in spreads):
+        return Verdict(1.0, f"the markers swing too little for a whole cycle{ONE_PHASE}")
     if all(across < OPEN * along for along, across in spreads):
-        return Verdict(1.0, "the markers follow one open trend, not a loop")
+        return Verdict(1.0, f"the markers follow one open trend, and no loop{ONE_PHASE}")
     return Verdict(pvalue, "")
+
+
+def _overdispersion(counts: Counts) -> float:
+    """The mean squared coefficient of variation of the most expressed genes, beyond Poisson's."""
+    block = counts.rows.source
+    share = np.ones(block.shape[0], dtype=np.float32) @ block / counts.size.sum()
+    # Rare genes show too little of it, so 50 to 1,000 are taken, as the depth allows.
+    n_genes = np.clip(np.count_nonzero(share * np.median(counts.size) > 0.2), 50, 1000)
+    genes = largest(share, min(np.count_nonzero(share), n_genes))
+    values, expected = dense(block[:500, genes]), np.outer(counts.size[:500], share[genes])
+    excess = ((values - expected) ** 2 - values).sum(axis=0) / (expected**2).sum(axis=0)
+    return max(float(excess.clip(-1, 1).mean()), 0.01)
 
 
 def _without(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
@@ -111,21 +143,22 @@ def neighbour_pairs(scores: np.ndarray) -> np.ndarray:
     return np.stack(sparse.triu(graph.multiply(graph.T)).nonzero())
 
 
-def shape_verdict(plane: np.ndarray, pairs: np.ndarray) -> Verdict:
+def shape_verdict(plane: np.ndarray, linked: np.ndarray, pairs: np.ndarray) -> Verdict:
     """Whether cells form a closed ring round a hole, where the fitted ring has radius 1.
 
     Under the null, which covers any cloud with one mode, some quarter of the ring is hardly denser
     than its centre: a binomial test. Arcs, helices, trees and clusters can pass that, so
-    neighbouring cells, in all dimensions, must also link up all the way round.
+    neighbouring cells, in all dimensions, must also link up all the way round. The `pairs` of
+    neighbours count the `linked` cells only.
     """
     radius, angle = np.hypot(*plane.T), np.arctan2(plane[:, 1], plane[:, 0])
-    on_ring = (radius > HOLE) & (radius < OUTER)
+    on_ring = np.abs(radius - 1) < HALF_WIDTH
     centres = np.arange(16) * TAU / 16
     fewest = (np.abs(difference(angle[on_ring, None], centres)) < TAU / 8).sum(axis=0).min()
-    area = CONTRAST * (OUTER**2 - HOLE**2) / 4
+    area = CONTRAST * HALF_WIDTH
     pvalue = stats.binom.sf(fewest - 1, fewest + (radius < HOLE).sum(), area / (area + HOLE**2))
-    links = pairs[:, on_ring[pairs].all(axis=0)]
-    if pvalue <= SUGGESTIVE and loop_share(angle, links) < LEAST_SHARE:
+    links = pairs[:, (radius[linked] > HOLE)[pairs].all(axis=0)]
+    if pvalue <= SUGGESTIVE and loop_share(angle[linked], links) < LEAST_SHARE:
         return Verdict(1.0, "neighbouring cells do not link up into a closed loop")
     return Verdict(float(pvalue), "the cells fill the best circle instead of lying round it")
 
