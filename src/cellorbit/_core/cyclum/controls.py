@@ -28,7 +28,7 @@ class Controls:
     def fit(cls, counts: Block, size: np.ndarray) -> tuple[Controls, np.ndarray]:
         """From (cells, genes) counts; also the positions of the genes chosen."""
         share = (1 / size).astype(np.float32) @ counts / len(size)
-        genes = largest(share, min(N_CONTROLS, np.count_nonzero(share)))
+        genes = largest(share, min(N_CONTROLS, int(np.count_nonzero(share))))
         distances = _compare(dense(counts[:, genes]), np.outer(size, share[genes]))[1]
         return cls(share[genes], *np.quantile(distances, [0.75, 1]).tolist()), genes
 
@@ -40,9 +40,8 @@ class Controls:
         `counts` holds their totals of the controls that are `present`.
         """
         ratio, distance = _compare(counts, size.sum() * self.share[present])
-        return float(ratio), distance > (
-            self.usual if len(size) >= MIN_OWN_CELLS else self.farthest
-        )
+        limit = self.usual if len(size) >= MIN_OWN_CELLS else self.farthest
+        return float(ratio), bool(distance > limit)
 
 
 def _compare(counts: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -195,9 +195,8 @@ def _fit_mixture(
         stands_for = np.concatenate(
             [np.full(len(some), mask.sum() / len(some)) for mask, some in groups]
         )
-        sample = WeightedCounts.of(
-            *problem.tensors(marker_counts[cells], cells, device), mixture.typical
-        )
+        counts, size, batch = problem.tensors(marker_counts[cells], cells, device)
+        sample = WeightedCounts.of(counts, size, batch, mixture.typical)
         mixture = refine_markers(mixture, sample, tensor(stands_for, device), prior, weights)
     return mixture, cycling
 

@@ -101,7 +101,7 @@ def train(
         return (error + length).mean() + penalty() + DECODER_PENALTY * curve.square().sum()
 
     _minimise(imitation, [{"params": weights}], LEARNING_RATE)
-    groups = [{"params": weights}, {"params": [curve], "lr": LEARNING_RATE / 100}]
+    groups: list[dict] = [{"params": weights}, {"params": [curve], "lr": LEARNING_RATE / 100}]
     _minimise(reconstruction, groups, LEARNING_RATE / 4)
     return replace(encoder, w1=encoder.w1 / scale), replace(ring, curve=scale * curve @ span.T)
 

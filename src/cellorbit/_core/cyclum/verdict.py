@@ -97,7 +97,7 @@ def _overdispersion(counts: Counts) -> float:
     share = np.ones(block.shape[0], dtype=np.float32) @ block / counts.size.sum()
     # Rare genes show too little of it, so 50 to 1,000 are taken, as the depth allows.
     n_genes = np.clip(np.count_nonzero(share * np.median(counts.size) > 0.2), 50, 1000)
-    genes = largest(share, min(np.count_nonzero(share), n_genes))
+    genes = largest(share, int(min(np.count_nonzero(share), n_genes)))
     values, expected = dense(block[:500, genes]), np.outer(counts.size[:500], share[genes])
     excess = ((values - expected) ** 2 - values).sum(axis=0) / (expected**2).sum(axis=0)
     return max(float(excess.clip(-1, 1).mean()), 0.01)
