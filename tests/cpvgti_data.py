@@ -10,6 +10,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import cellorbit as co
 
+N_DRAWN_GENES = 80
+
 
 def add_velocity(adata):
     """scvelo's steady-state recipe in outline, without its slow first call."""
@@ -28,21 +30,24 @@ def add_velocity(adata):
 
 
 @cache
-def _simulated(shape, n_cells, rng):
-    return add_velocity(co.datasets.simulate_trajectory(n_cells, n_genes=160, shape=shape, rng=rng))
+def _simulated(shape, n_cells, rng, n_genes):
+    return add_velocity(
+        co.datasets.simulate_trajectory(n_cells, n_genes=n_genes, shape=shape, rng=rng)
+    )
 
 
-def simulated(shape="bifurcation", n_cells=600, rng=0):
-    return _simulated(shape, n_cells, rng).copy()
+def simulated(shape="bifurcation", n_cells=600, rng=0, n_genes=160):
+    """With so few genes, they cannot agree enough for full support: that takes about 400."""
+    return _simulated(shape, n_cells, rng, n_genes).copy()
 
 
 @cache
-def _fitted(shape, n_cells):
-    return co.tl.cpvgti(simulated(shape, n_cells), groupby="clusters", copy=True)
+def _fitted(shape, n_cells, n_genes):
+    return co.tl.cpvgti(simulated(shape, n_cells, 0, n_genes), groupby="clusters", copy=True)
 
 
-def fitted(shape="bifurcation", n_cells=600):
-    return _fitted(shape, n_cells).copy()
+def fitted(shape="bifurcation", n_cells=600, n_genes=160):
+    return _fitted(shape, n_cells, n_genes).copy()
 
 
 def segment(start, end, n=150):
@@ -62,10 +67,10 @@ def drawn(*pieces, noise=0.03, seed=0):
     """An object whose log state is a plane figure, with the piece of each cell in `obs`."""
     rng = np.random.default_rng(seed)
     points, arrows = (np.vstack(part) for part in zip(*pieces, strict=True))
-    plane = np.linalg.qr(rng.normal(size=(12, 2)))[0].T
-    logged = points @ plane + noise * rng.normal(size=(len(points), 12))
+    plane = np.linalg.qr(rng.normal(size=(N_DRAWN_GENES, 2)))[0].T
+    logged = points @ plane + noise * rng.normal(size=(len(points), N_DRAWN_GENES)) / 2
     state = np.expm1(logged - logged.min() + 0.1)
-    velocity = (arrows @ plane + 0.3 * rng.normal(size=state.shape)) * (1 + state)
+    velocity = (arrows @ plane + 0.1 * rng.normal(size=state.shape)) * (1 + state)
     piece = np.repeat(np.arange(len(pieces)), [len(part[0]) for part in pieces]).astype(str)
     obs = pd.DataFrame({"piece": piece}, index=[f"c{i}" for i in range(len(piece))])
     return AnnData(state, obs=obs, layers={"Ms": state, "velocity": velocity})

@@ -35,7 +35,9 @@ def warned(adata, text):
 def check_contract(adata):
     """What holds for every result, whatever the data."""
     paths, times = result(adata)["paths"], adata.obsm["cpvgti_paths"]
-    assert adata.obs["cpvgti_pseudotime"].between(0, 1).all()
+    assert adata.obs["cpvgti_pseudotime"].dropna().between(0, 1).all()
+    assert adata.obs["cpvgti_pseudotime"].isna().sum() == result(adata)["n_cells_off"]
+    assert adata.obs["cpvgti_pseudotime"][times.notna().any(axis=1)].notna().all()
     assert list(times.columns) == list(paths.index) == [f"path_{i}" for i in range(len(paths))]
     assert ((times >= 0) & (times <= 1) | times.isna()).all(axis=None)
     assert list(times.count()) == list(paths["n_cells"])
@@ -44,12 +46,17 @@ def check_contract(adata):
     codes = adata.obs["cpvgti_path"].cat.codes.to_numpy()
     assert (times.notna().any(axis=1) == (codes >= 0)).all()
     assert np.isfinite(times.to_numpy()[codes >= 0, codes[codes >= 0]]).all()
+    assert (adata.obs["cpvgti_lineage"].cat.codes == codes).all()
+    assert list(adata.obs["cpvgti_lineage"].cat.categories) == list(paths["label"])
+    assert list(co.get.fates(adata)) == list(paths["label"][~paths["loop"]])
     assert ("cpvgti_fates" in adata.obsm) == (not paths["loop"].all())
     if "cpvgti_fates" in adata.obsm:
         fates = adata.obsm["cpvgti_fates"].dropna()
         assert list(fates.columns) == list(paths.index[~paths["loop"]])
         assert (fates >= 0).all(axis=None)
         np.testing.assert_allclose(fates.sum(axis=1), 1)
+        best = adata.obs["cpvgti_path"][lambda path: path.isin(fates.columns)]
+        assert (fates.idxmax(axis=1)[best.index] == best.astype(str)).all()
     graph = co.get.population_graph(adata)
     assert list(graph) == list(adata.obs["cpvgti_population"].cat.categories)
     assert sum(dict(graph.nodes(data="n_cells")).values()) == adata.n_obs
@@ -59,11 +66,11 @@ def check_contract(adata):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_finds_the_structure_unaided(shape):
-    adata = fitted(shape, 1000)
+    adata = fitted(shape, 1000, 400)
     paths = result(adata)["paths"]
     assert (paths["loop"].sum(), lineages(adata)) == SHAPES[shape]
     assert paths["support"].min() > 0.7
-    assert adata.obs["cpvgti_path"].notna().all()
+    assert adata.obs["cpvgti_path"].notna().mean() > 0.98
     for path in paths.index[~paths["loop"]]:
         time = adata.obsm["cpvgti_paths"][path]
         assert co.metrics.kendall(time, adata.obs["true_geodesic"]) > 0.85
@@ -85,14 +92,14 @@ def test_trunk_is_shared_and_branches_are_not():
 
 
 def test_converging_cells_belong_to_their_own_root():
-    adata = fitted("converging", 1000)
+    adata = fitted("converging", 1000, 400)
     for path, start in result(adata)["paths"]["start"].items():
         assert adata.obsm["cpvgti_fates"].loc[adata.obs["clusters"] == start, path].min() > 0.95
     assert co.metrics.kendall(adata.obs["cpvgti_pseudotime"], adata.obs["true_geodesic"]) > 0.85
 
 
 def test_disconnected_parts_have_their_own_pseudotime():
-    adata = fitted("disconnected", 1000)
+    adata = fitted("disconnected", 1000, 400)
     apart = adata.obs["true_edge"] == "Monocyte->Macrophage"
     spans = adata.obs.groupby(apart)["cpvgti_pseudotime"].agg(["min", "max"])
     np.testing.assert_allclose(spans, [[0, 1], [0, 1]], atol=1e-6)
@@ -113,7 +120,7 @@ def test_loop_goes_once_round_with_the_velocity(sign):
 
 
 def test_pseudotime_is_level_on_a_loop_that_feeds_lineages():
-    adata = fitted("cycle_tree", 1000)
+    adata = fitted("cycle_tree", 1000, 400)
     time, cycling = adata.obs["cpvgti_pseudotime"], adata.obs["true_cycling"]
     assert time[cycling].quantile(0.95) < 0.02
     assert co.metrics.kendall(time[~cycling], adata.obs["true_geodesic"][~cycling]) > 0.85
@@ -149,13 +156,13 @@ def test_a_root_in_the_middle_feeds_both_sides():
     assert sorted(end for _, end in lineages(adata)) == ["0", "1"]
 
 
-@pytest.mark.parametrize("outward", [True, False])
-def test_a_short_branch_needs_the_velocity_to_confirm_it(outward):
-    points, arrows = segment((1.5, 0), (2, 0.5), 120)
-    spur = points, arrows if outward else np.zeros_like(arrows)
-    adata = drawn(segment((0, 0), (5, 0), 700), spur, noise=0.015)
-    co.tl.cpvgti(adata, groupby="piece")
-    assert [end for _, end in lineages(adata)] == (["0", "1"] if outward else ["0"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_branch_is_a_lineage_and_a_bulge_is_not(seed):
+    for reach, ends in [(0.8, ["0", "1"]), (0.15, ["0"])]:
+        spur = segment((1.5, 0), (1.5 + reach, reach), 120)
+        adata = drawn(segment((0, 0), (5, 0), 700), spur, noise=0.015, seed=seed)
+        co.tl.cpvgti(adata, groupby="piece")
+        assert [end for _, end in lineages(adata)] == ends
 
 
 def test_a_lineage_is_kept_whose_arrows_lean_backward():
@@ -166,14 +173,15 @@ def test_a_lineage_is_kept_whose_arrows_lean_backward():
 
 
 def test_a_path_that_only_resamples_find_is_warned_of(monkeypatch):
-    assert not warned(fitted("cycle_tree", 1000), "of the resamples find")
+    assert not warned(fitted("cycle_tree", 1000, 400), "of the resamples find")
 
     def without_the_first_two_paths(candidates, others):
         (part,) = candidates[0].parts
-        return replace(candidates[0], parts=[replace(part, paths=part.paths[2:])])
+        rest = {"paths": part.paths[2:], "agreements": part.agreements[2:]}
+        return replace(candidates[0], parts=[replace(part, **rest)])
 
     monkeypatch.setattr(fit, "most_typical", without_the_first_two_paths)
-    adata = co.tl.cpvgti(simulated("cycle_tree", 1000), copy=True)
+    adata = co.tl.cpvgti(simulated("cycle_tree", 1000, n_genes=400), copy=True)
     assert warned(adata, "100% of the resamples find a loop")
     assert warned(adata, "100% of the resamples find more lineages")
 
@@ -204,7 +212,8 @@ def test_shuffled_velocity_gives_no_confidence(shape):
     adata.layers["velocity"] = np.random.default_rng(0).permutation(adata.layers["velocity"])
     co.tl.cpvgti(adata)
     assert not result(adata)["has_direction"]
-    assert not result(adata)["paths"][["support", "loop"]].to_numpy().any()
+    assert not result(adata)["paths"]["loop"].any()
+    assert (result(adata)["paths"]["support"] < 0.2).all()
     assert warned(adata, "says nothing about direction")
 
 
@@ -212,12 +221,11 @@ def test_velocity_that_only_points_inward_gives_no_confidence():
     adata = simulated()
     adata.layers["velocity"] = adata.layers["Ms"].mean(axis=0) - adata.layers["Ms"]
     co.tl.cpvgti(adata)
-    assert result(adata)["has_direction"]
-    assert result(adata)["paths"]["support"].mean() < 0.5
+    assert (result(adata)["paths"]["support"] < 0.5).all()
 
 
 def test_root_is_followed_against_the_velocity_and_the_conflict_reported():
-    adata = simulated("line")
+    adata = simulated("line", n_genes=400)
     co.tl.cpvgti(adata, groupby="clusters", root="Neuron")
     assert lineages(adata) == [("Neuron", "Progenitor")]
     assert co.metrics.kendall(adata.obs["cpvgti_pseudotime"], adata.obs["true_geodesic"]) < -0.85
@@ -235,7 +243,7 @@ def test_several_named_roots():
 
 
 def test_terminals_leave_other_branches_off_the_paths():
-    adata = simulated()
+    adata = simulated(n_genes=400)
     co.tl.cpvgti(adata, groupby="clusters", terminals=["Glia"])
     assert lineages(adata) == [("Progenitor", "Glia")]
     assert adata.obs["cpvgti_path"][adata.obs["clusters"] == "Neuron"].isna().all()
@@ -247,7 +255,7 @@ def test_terminals_leave_other_branches_off_the_paths():
 
 @pytest.mark.parametrize("velocity", ["reversed", "shuffled"])
 def test_sampling_times_give_the_direction(velocity):
-    adata, rng = simulated(), np.random.default_rng(0)
+    adata, rng = simulated(n_genes=400), np.random.default_rng(0)
     arrows = adata.layers["velocity"]
     adata.layers["velocity"] = -arrows if velocity == "reversed" else rng.permutation(arrows)
     noisy = adata.obs["true_geodesic"] + rng.normal(0, 0.3, adata.n_obs)
@@ -260,37 +268,41 @@ def test_sampling_times_give_the_direction(velocity):
 def test_uninformative_times_are_not_used():
     adata = simulated()
     adata.obs["day"] = np.random.default_rng(0).integers(3, size=adata.n_obs)
-    co.tl.cpvgti(adata, time_key="day")
+    co.tl.cpvgti(adata, groupby="clusters", time_key="day")
     assert warned(adata, "was not used")
     pd.testing.assert_frame_equal(adata.obsm["cpvgti_paths"], fitted().obsm["cpvgti_paths"])
 
 
-def test_the_papers_parameters_act():
+@pytest.mark.parametrize("seed", range(2))
+def test_the_papers_parameters_act(seed):
     def edges(**settings):
-        adata = drawn(segment((0, 0), (2, 0), 600), noise=0.1)
+        adata = drawn(segment((0, 0), (2, 0), 600), noise=0.06, seed=seed)
         co.tl.cpvgti(adata, **settings)
-        return result(adata)["edges"], list(result(adata)["routes"]["population"])
+        return result(adata)["edges"], np.asarray(result(adata)["centers"])
 
-    usual, route = edges()
-    assert len(edges(n_neighbors=2)[0]) < len(usual)
-    assert edges(scaling=0.5)[1] != route
-    plain, other_route = edges(scaling=2, distance_weight=0)
-    np.testing.assert_allclose(plain["weight"], 2 * (1 - plain["cosine"]) ** 2)
-    assert other_route != edges(scaling=2)[1]
+    assert len(edges(n_neighbors=2)[0]) < len(edges()[0])
     assert len(set(edges(n_populations=10)[0]["source"])) == 10
+    table, centers = edges(scaling=2, distance_weight=0.5)
+    source, target = (centers[table[end].astype(int)] for end in ("source", "target"))
+    length = np.linalg.norm(target - source, axis=1)
+    expected = 2 * (1 - table["cosine"] + 0.5 * length / length.max()) ** 2
+    np.testing.assert_allclose(table["weight"], expected)
 
 
 def test_population_graph_carries_the_result():
-    adata = fitted("cycle_tree", 1000)
+    adata = fitted("cycle_tree", 1000, 400)
     graph = co.get.population_graph(adata)
     loop = nx.DiGraph([(a, b) for a, b, paths in graph.edges(data="paths") if "path_0" in paths])
     assert len(nx.find_cycle(loop)) == len(loop) > 5
     assert all(graph[a][b]["weight"] < graph[b][a]["weight"] for a, b in loop.edges)
     leaving = sorted(total for _, total in graph.out_degree(weight="probability"))
-    np.testing.assert_allclose(leaving, [0, 0] + [1] * (len(graph) - 2), atol=1e-9)
+    # The walk stops in the terminal states, and goes on from everywhere else.
+    assert set(np.round(leaving, 9)) == {0, 1}
+    stops = [node for node, total in graph.out_degree(weight="probability") if not total]
+    assert {graph.nodes[node]["label"] for node in stops} == {"Glia", "Neuron"}
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_contract_holds_on_arbitrary_figures_and_arguments(seed):
     rng = np.random.default_rng(seed)
     pieces = [

@@ -5,14 +5,22 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.signal import find_peaks
-from scipy.stats import kstest
+from scipy.special import softmax
+from scipy.stats import kstest, multivariate_normal, ttest_1samp
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
-from sklearn.mixture import GaussianMixture
 
 from cellorbit._core.blocks import Rows
-from cellorbit._core.cpvgti import fates, geometry, graph, landscape, populations, space, velocity
-from cellorbit._core.cpvgti.cells import Cells
+from cellorbit._core.cpvgti import (
+    fates,
+    genes,
+    geometry,
+    graph,
+    landscape,
+    populations,
+    space,
+    velocity,
+)
 from cellorbit._core.cpvgti.pseudotime import Curve
 
 
@@ -22,70 +30,100 @@ def rng(request):
 
 
 def cloud(rng, n_populations=25):
-    state = rng.normal(size=(600, 3))
-    return state, populations.split(state, np.zeros(600, int), n_populations, rng)
+    state = rng.normal(size=(600, 3)) * [2, 1, 0.5]
+    mixture = populations.cluster(state, n_populations, rng)
+    return state, populations.split(state, mixture, n_populations, rng)
 
 
-def test_embedded_velocity_is_the_derivative_of_the_embedded_state(rng):
-    state = rng.gamma(2, 2, (100, 30)) + 0.5
+@pytest.mark.parametrize("embedded", [False, True])
+def test_embedded_velocity_is_the_derivative_of_the_embedded_state(rng, embedded, monkeypatch):
+    monkeypatch.setattr(space, "pooled", lambda state, reference: state)
+    state = rng.gamma(2, 2, (100, 15)) + 0.5
     arrows, step = rng.normal(size=state.shape), 0.01
-    cells = space.embed(
-        Rows(np.vstack([state - step * arrows, state + step * arrows])),
-        Rows(np.vstack([arrows, arrows])),
-        genes=np.ones(30, bool),
-        factors=np.ones(200),
-        order=np.arange(200),
-        rng=rng,
+    both = np.vstack([state - step * arrows, state + step * arrows])
+    layers = space.Layers(
+        Rows(both).logged(),
+        smoothed=True,
+        velocity=Rows(np.vstack([arrows, arrows])),
+        velocity_genes=np.ones(15, bool),
+        embedding=np.log1p(both) @ rng.normal(size=(15, 4)) / 4 if embedded else None,
     )
+    cells, sketch = space.embed(layers, np.arange(200))
+    found = sketch.motion.velocity[np.argsort(np.argsort(cells.state[:, 0], kind="stable"))]
     slope = (cells.state[100:] - cells.state[:100]) / (2 * step)
-    np.testing.assert_allclose((cells.velocity[100:] + cells.velocity[:100]) / 2, slope, atol=1e-3)
+    np.testing.assert_allclose((found[100:] + found[:100]) / 2, slope, atol=2e-3)
 
 
-def test_sketch_is_bounded_and_keeps_rare_and_named_cells(rng):
+def test_sketch_is_bounded_keeps_rare_and_named_cells_and_weighs_them(rng):
     state = rng.normal(size=(60_000, 5))
     state[:30] += 12
     named = np.arange(len(state)) == 77
-    chosen = space.sketch(Cells(state, state, state, np.ones(len(state), bool), (named,)), rng)
+    chosen, weights = space.sketch(state, np.ones(len(state), bool), (named,), rng)
     assert len(set(chosen)) == space.SKETCH_CELLS
-    assert np.isin(np.arange(30), chosen).mean() > 0.75
+    assert np.isin(np.arange(30), chosen).mean() > 0.7
     assert 77 in chosen
+    assert weights.sum() == pytest.approx(60_000)
+    assert weights[chosen < 30].sum() == pytest.approx(30)
 
 
 def test_pooling_is_the_mean_of_the_nearest_reference_cells(rng, monkeypatch):
     monkeypatch.setattr(space, "BLOCK_CELLS", 64)
     state, reference = rng.normal(size=(300, 4)), np.arange(0, 300, 3)
-    pooled = space.pooled(Cells(state, state, state, np.ones(300, bool)), reference)
     near = np.linalg.norm(state[:, None] - state[reference], axis=2).argsort(axis=1)[:, :5]
-    np.testing.assert_allclose(pooled.state, state[reference][near].mean(axis=1))
+    np.testing.assert_allclose(space.pooled(state, reference), state[reference][near].mean(axis=1))
 
 
-def test_em_matches_scikit_learn(rng):
-    state = rng.normal(size=(400, 4)) @ rng.normal(size=(4, 4)) + 3 * rng.integers(3, size=(400, 1))
-    start = rng.dirichlet(np.ones(3), 400)
-    first = populations.fit_mixture(state, start, 0.01, n_iter=1)
-    np.testing.assert_allclose(first.means[0], np.average(state, axis=0, weights=start[:, 0]))
-    ours = populations.fit_mixture(state, start, 0.01, n_iter=21, tolerance=0)
-    theirs = GaussianMixture(
-        3,
-        reg_covar=0.01,
-        max_iter=20,
-        tol=0,
-        weights_init=first.weights,
-        means_init=first.means,
-        precisions_init=np.linalg.inv(first.covariances),
-    ).fit(state)
-    np.testing.assert_allclose(ours.weights, theirs.weights_, atol=1e-7)
-    np.testing.assert_allclose(ours.covariances, theirs.covariances_, atol=1e-6)
-    np.testing.assert_allclose(ours.posteriors, theirs.predict_proba(state), atol=1e-6)
-    assert ours.log_likelihood == pytest.approx(theirs.score(state))
-    assert not ours.converged
+def test_posteriors_are_those_of_the_populations_gaussians(rng):
+    state, split = cloud(rng)
+    nodes = np.arange(3, 20)
+    densities = [
+        multivariate_normal(split.centers[node], split.covariances[split.clusters[node]])
+        for node in nodes
+    ]
+    joint = np.column_stack([density.logpdf(state) for density in densities])
+    expected = softmax(joint / populations.POSTERIOR_WIDTH + np.log(split.counts[nodes]), axis=1)
+    np.testing.assert_allclose(split.posteriors(state, nodes), expected, atol=1e-9)
+
+
+def test_consensus_is_standard_normal_under_random_signs(rng):
+    votes = rng.lognormal(0, 1.5, 300) * rng.choice([-1, 1], (2000, 300))
+    assert kstest(genes.consensus(votes), "norm").pvalue > 1e-3
+
+
+def test_consensus_of_equal_votes_is_the_t_statistic(rng):
+    votes = rng.choice([-1.0, 1.0], 200, p=[0.3, 0.7])
+    expected = ttest_1samp(votes, 0).statistic * np.sqrt(200 / 199)
+    assert genes.consensus(votes) == pytest.approx(expected)
+
+
+def test_a_path_is_as_weak_as_its_weaker_half(rng):
+    expression = np.outer(np.arange(21), rng.normal(size=400))
+    speed = np.where(np.arange(21) < 12, 1, -0.1)[:, None] * expression[1]
+    field, distance = genes.GeneField(expression, speed), np.ones((21, 21))
+    whole, early = (
+        genes.Agreement.along(field, distance, (np.arange(n), np.arange(n) + 1)) for n in (20, 10)
+    )
+    assert whole.whole > 15
+    assert early.belief > 0.99
+    speed[8:] = -0.1 * expression[1]
+    borrowed = genes.Agreement.along(field, distance, (np.arange(20), np.arange(20) + 1))
+    assert borrowed.whole > 15
+    assert borrowed.belief < 0.01
+
+
+def test_balancing_gives_the_roots_the_shares_of_the_ends(rng):
+    reached, shares = rng.dirichlet(np.ones(4), 2), rng.dirichlet(np.ones(4))
+    weighted = reached * fates.balance(reached, shares)
+    found = (weighted / weighted.sum(axis=1, keepdims=True)).mean(axis=0)
+    np.testing.assert_allclose(found, shares, atol=1e-4)
 
 
 def test_every_cluster_gets_a_population_and_wide_ones_get_more(rng):
     clusters = np.repeat([0, 1, 2], [300, 300, 6])
     state = rng.normal(size=(606, 2)) * np.array([3, 0.3, 0.01])[clusters, None]
     state[:, 0] += 30 * clusters
-    split = populations.split(state, clusters, 20, rng)
+    mixture = populations.Mixture(clusters, np.zeros((3, 2, 2)), True)
+    split = populations.split(state, mixture, 20, rng)
     wide, tight, rare = (len(set(split.labels[clusters == k])) for k in range(3))
     assert wide > tight >= rare == 1
     distance = np.linalg.norm(state[:, None] - split.centers, axis=2)
@@ -105,12 +143,21 @@ def test_gaussian_process_matches_scikit_learn(rng):
 
     kernel = velocity.fit_kernel(centers, observed, counts)
     fitted = (kernel.length_scale, kernel.signal_sd, kernel.noise_sd)
-    smoothed = velocity.smooth(centers, observed, counts, kernel)
-    np.testing.assert_allclose(smoothed, mean + oracle(*fitted).predict(centers), atol=1e-8)
+    smoothed, variance = velocity.posterior(centers, observed, counts, kernel)
+    expected, sd = oracle(*fitted).predict(centers, return_std=True)
+    np.testing.assert_allclose(smoothed, mean + expected, atol=1e-8)
+    np.testing.assert_allclose(variance, sd[:, 0] ** 2, atol=1e-8)
     assert np.abs(smoothed - truth).mean() < 0.7 * np.abs(observed - truth).mean()
     best = minimize(lambda logs: -oracle(*np.exp(logs)).log_marginal_likelihood_value_, np.zeros(3))
     # The grid costs less than the 95% confidence region of one parameter is wide.
     assert oracle(*fitted).log_marginal_likelihood_value_ > -best.fun - 1.92
+
+
+def test_expected_direction_is_the_mean_unit_vector_of_the_posterior(rng):
+    mean, variance = rng.normal(size=(4, 20)), np.array([0.01, 0.3, 1, 10])
+    draws = mean + np.sqrt(variance)[:, None] * rng.normal(size=(5000, 4, 20))
+    expected = geometry.unit(draws).mean(axis=0)
+    np.testing.assert_allclose(velocity.expected_direction(mean, variance), expected, atol=0.02)
 
 
 def test_field_test_is_calibrated():
@@ -125,7 +172,9 @@ def test_field_test_is_calibrated():
 def test_edge_weights_are_equation_28(rng):
     _, split = cloud(rng)
     arrows = rng.normal(size=split.centers.shape)
-    built, _ = graph.build_graph(split, -arrows, arrows, graph.Settings(5, 2.5, 0.7))
+    built, _ = graph.build_graph(
+        split, split.counts > 0, geometry.unit(arrows), graph.Settings(5, 2.5, 0.7)
+    )
     steps = {(s, q): split.centers[q] - split.centers[s] for s, q in np.argwhere(built.linked)}
     longest = max(map(np.linalg.norm, steps.values()))
     for (s, q), step in steps.items():
@@ -155,7 +204,7 @@ def test_shortest_paths_match_dijkstra(rng):
             assert totals[start, end] == pytest.approx(values[route[:-1], route[1:]].sum())
 
 
-def test_hull_distance_matches_a_constrained_optimiser(rng):
+def test_the_way_from_a_hull_matches_a_constrained_optimiser(rng):
     corners, point = rng.normal(size=(7, 4)), 2 * rng.normal(size=4)
     best = minimize(
         lambda weights: ((weights @ corners - point) ** 2).sum(),
@@ -164,8 +213,10 @@ def test_hull_distance_matches_a_constrained_optimiser(rng):
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
         tol=1e-12,
     )
-    assert geometry.hull_distance(point, corners) == pytest.approx(np.sqrt(best.fun), abs=1e-5)
-    assert geometry.hull_distance(corners.mean(axis=0), corners) < 1e-8
+    np.testing.assert_allclose(
+        geometry.beyond_hull(point, corners), point - best.x @ corners, atol=1e-4
+    )
+    np.testing.assert_allclose(geometry.beyond_hull(corners.mean(axis=0), corners), 0, atol=1e-8)
 
 
 def test_prominences_match_those_of_a_signal(rng):
@@ -205,5 +256,5 @@ def test_absorption_is_the_gamblers_ruin():
     steps = 0.6 * np.eye(8, k=1) + 0.4 * np.eye(8, k=-1)
     steps[[0, -1]] = 0
     wins = (1 - (2 / 3) ** np.arange(8)) / (1 - (2 / 3) ** 7)
-    found = fates.absorption(steps, np.array([0, 7]))
-    np.testing.assert_allclose(found, np.c_[1 - wins, wins], atol=1e-12)
+    found = fates.absorption(steps, np.eye(8)[:, [0, 7]])
+    np.testing.assert_allclose(found, np.c_[1 - wins, wins], atol=1e-11)

@@ -2,7 +2,6 @@
 
 import anndata as ad
 import numpy as np
-import pandas as pd
 import pytest
 from cpvgti_data import add_velocity, fitted, lineages, simulated
 from scipy import sparse
@@ -88,7 +87,8 @@ def test_groupby_only_names_and_rng_repeats():
     adata, state = simulated(), np.random.get_state()[1].copy()  # noqa: NPY002
     adata.obsm["X_pca"] = np.ones((adata.n_obs, 2))
     again = co.tl.cpvgti(adata, rng=np.random.default_rng(0), copy=True)
-    pd.testing.assert_frame_equal(again.obsm["cpvgti_paths"], fitted().obsm["cpvgti_paths"])
+    times, named = (np.sort(each.obsm["cpvgti_paths"], axis=1) for each in (again, fitted()))
+    np.testing.assert_array_equal(times, named)
     assert "cpvgti" not in adata.uns
     assert (again.obsm["X_pca"] == 1).all()
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
@@ -121,7 +121,7 @@ def test_result_survives_saving_and_subsetting(reload, shape):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"vkey": "velocty"}, KeyError, "scv.tl.velocity.*Did you mean 'velocity'"),
+        ({"vkey": "velocty"}, KeyError, "`vkey=None`.*deterministic.*mean 'velocity'"),
         ({"groupby": "cluster"}, KeyError, "Did you mean 'clusters'"),
         ({"groupby": "clusters", "root": "Progenitr"}, KeyError, "Did you mean 'Progenitor'"),
         ({"terminals": ["Glia"]}, KeyError, "pass its column as `groupby`"),

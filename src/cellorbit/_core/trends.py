@@ -7,14 +7,16 @@ The curves, their bands and the test all follow from those sums, whatever the nu
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import linalg, sparse, special, stats
+from scipy import linalg, sparse, special
 
 from .blocks import Block, Rows, dense, entries, with_entries
 from .lowrank import CONSTANT, reciprocal
 from .memory import require_memory
+from .regression import q_values
 
 N_STEPS = 60
 #: Where trends are evaluated. On a loop, the last node is the first again.
@@ -30,6 +32,8 @@ MAX_GAP = 15
 #: The number of smoothest shapes that the test looks along.
 TEST_DF = 4
 LEVEL = 0.95
+#: No log expression is larger.
+LARGEST_LOG = 30
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class Bins:
     def mean(self) -> np.ndarray:
         """Each gene's mean over the path."""
         return self.total.sum(axis=0) / self.count.sum()
+
+    def genes(self, columns: slice) -> Bins:
+        """The sums of these genes."""
+        return replace(self, total=self.total[:, columns], squares=self.squares[:, columns])
 
     def residual_squares(self, fitted: np.ndarray) -> np.ndarray:
         """The squared deviations of the cells from fitted values, summed by node."""
@@ -82,6 +90,9 @@ class GeneScores:
     r2: np.ndarray
     pval: np.ndarray
     qval: np.ndarray
+    fate_corr: np.ndarray
+    fate_pval: np.ndarray
+    fate_qval: np.ndarray
 
     @property
     def fitted(self) -> np.ndarray:
@@ -97,7 +108,11 @@ class GeneScores:
         }
 
 
-def _block_sums(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block, Block]:
+def _block_sums(block: Block, slots: np.ndarray, *, unlog: bool) -> tuple[np.ndarray, Block, Block]:
+    if unlog:
+        linear = with_entries(block, np.expm1(np.minimum(entries(block), LARGEST_LOG)))
+        stack = partial(sparse.hstack, format="csr") if sparse.issparse(block) else np.hstack
+        block = stack([block, linear])
     cells, paths = np.nonzero(slots >= 0)
     used, row = np.unique(slots[cells, paths], return_inverse=True)
     members = sparse.csr_matrix((np.ones(len(row)), (row, cells)), (len(used), block.shape[0]))
@@ -105,17 +120,23 @@ def _block_sums(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block, Blo
     return used, members @ with_entries(block, values), members @ with_entries(block, values**2)
 
 
-def bin_rows(rows: Rows, times: np.ndarray, loops: Sequence[bool]) -> list[Bins]:
-    """One pass for all paths. `times` is cells x paths, in [0, 1], and NaN off the path."""
+def bin_rows(
+    rows: Rows, times: np.ndarray, loops: Sequence[bool], *, unlog: bool = False
+) -> list[Bins]:
+    """One pass for all paths. `times` is cells x paths, in [0, 1], and NaN off the path.
+
+    With `unlog`, all genes come a second time after the last, as the `expm1` of their values.
+    """
+    width = rows.shape[1] * (1 + unlog)
     edges = np.cumsum([0, *(N_STEPS if loop else N_STEPS + 1 for loop in loops)])
     require_memory(
-        32 * edges[-1] * rows.shape[1], "The trends", "Select genes first, or ask for fewer paths."
+        32 * edges[-1] * width, "The trends", "Select genes first, or ask for fewer paths."
     )
     nodes = np.rint(np.nan_to_num(times) * N_STEPS).astype(np.int32) % np.diff(edges) + edges[:-1]
     slots = np.where(np.isnan(times), -1, nodes)
     count = np.bincount(slots[slots >= 0], minlength=edges[-1]).astype(float)
-    total, squares = np.zeros((2, edges[-1], rows.shape[1]))
-    for used, block_total, block_squares in rows.map(_block_sums, slots):
+    total, squares = np.zeros((2, edges[-1], width))
+    for used, block_total, block_squares in rows.map(partial(_block_sums, unlog=unlog), slots):
         total[used] += dense(block_total)
         squares[used] += dense(block_squares)
     return [
@@ -191,17 +212,22 @@ def _covered(bins: Bins) -> np.ndarray:
 
 
 def trend_pvalues(bins: Bins) -> np.ndarray:
-    """Score tests of a flat trend against the smoothest shapes: the more cautious of two.
-
-    With one variance for all cells, a few outlying cells can make a gene significant. With a
-    sandwich variance, a run of zeros in a thin stretch of the path can.
-    """
+    """Score tests of a flat trend against the smoothest shapes."""
     n_cells, n_shapes = bins.count.sum(), min(TEST_DF, int(np.count_nonzero(bins.count)) - 1)
     shapes = _shapes(bins)[0][:, : n_shapes + 1]
     shapes = shapes - bins.count @ shapes / n_cells
     # The constant lies in the span of the first shapes, so centring has freed one dimension.
     _, lengths, axes = linalg.svd(np.sqrt(bins.count)[:, None] * shapes)
-    shapes = shapes @ axes[:n_shapes].T / lengths[:n_shapes]
+    return _score_test(bins, shapes @ axes[:n_shapes].T / lengths[:n_shapes])
+
+
+def _score_test(bins: Bins, shapes: np.ndarray) -> np.ndarray:
+    """Each gene's p-value for centred, orthonormal `shapes` (nodes, shapes): the larger of two.
+
+    With one variance for all cells, a few outlying cells can make a gene significant. With a
+    sandwich variance, a run of zeros in a thin stretch of the path can.
+    """
+    n_cells, n_shapes = bins.count.sum(), shapes.shape[1]
     scores, errors = bins.total.T @ shapes, bins.residual_squares(bins.mean)
     variance = errors.sum(axis=0) / n_cells
     pooled = (scores**2).sum(axis=1) * reciprocal(variance)
@@ -211,24 +237,53 @@ def trend_pvalues(bins: Bins) -> np.ndarray:
     return special.chdtrc(n_shapes, np.minimum(pooled, robust))
 
 
-def score_genes(rows: Rows, times: np.ndarray, loops: Sequence[bool]) -> GeneScores:
-    """How much each gene changes along each path, and how far it rises above all other paths."""
-    specificity, amplitude, peak, r2, pval, qval, surely, at_most = np.full(
-        (8, len(loops), rows.shape[1]), np.nan
-    )
-    fitted = []
-    for path, bins in enumerate(bin_rows(rows, times, loops)):
-        if not bins.has_trend:
-            continue
-        fitted.append(path)
-        trend = smooth(bins)
-        top = np.nanargmax(trend.mean, axis=0)
-        amplitude[path] = np.nanmax(trend.mean, axis=0) - np.nanmin(trend.mean, axis=0)
-        peak[path], r2[path] = GRID[top], trend.r2
+def linear_association(shown: Bins, tested: Bins) -> tuple[np.ndarray, np.ndarray]:
+    """Each gene's correlation with the value that the cells were binned by, and a p-value.
+
+    The correlation is that of `shown`, and the test that of `tested`: the same genes and cells.
+    """
+    slope = GRID - shown.count @ GRID / shown.count.sum()
+    slope /= np.sqrt(shown.count @ slope**2)
+    spread = shown.residual_squares(shown.mean).sum(axis=0)
+    correlation = slope @ shown.total * reciprocal(np.sqrt(spread))
+    return correlation.clip(-1, 1), _score_test(tested, slope[:, None])
+
+
+def score_genes(
+    rows: Rows,
+    times: np.ndarray,
+    loops: Sequence[bool],
+    *,
+    fates: np.ndarray | None = None,
+    unlog: bool = False,
+) -> GeneScores:
+    """How each gene changes along each path, rises above all other paths, and goes with its fate.
+
+    `times` and `fates` are cells x paths, NaN for the cells that do not count. `unlog` makes the
+    tests on normalised counts and not on their logs. The mean of a log falls with sequencing
+    depth, so a flat gene would seem to change wherever depth does. The mean count does not.
+    """
+    n_paths, n_genes = len(loops), rows.shape[1]
+    scores = GeneScores(*np.full((9, n_paths, n_genes), np.nan))
+    surely, at_most = np.full((2, n_paths, n_genes), np.nan)
+    keys = times if fates is None else np.hstack([times, fates])
+    binned = bin_rows(rows, keys, [*loops, *[False] * (keys.shape[1] - n_paths)], unlog=unlog)
+    shown = [bins.genes(slice(n_genes)) for bins in binned]
+    tested = [bins.genes(slice(-n_genes, None)) for bins in binned]
+
+    fitted = [path for path in range(n_paths) if shown[path].has_trend]
+    for path in fitted:
+        trend = smooth(shown[path])
+        scores.amplitude[path] = np.nanmax(trend.mean, axis=0) - np.nanmin(trend.mean, axis=0)
+        scores.peak[path], scores.r2[path] = GRID[np.nanargmax(trend.mean, axis=0)], trend.r2
         surely[path], at_most[path] = np.nanmax(trend.lower, 0), np.nanmax(trend.upper, 0)
-        pval[path] = trend_pvalues(bins)
-        qval[path] = stats.false_discovery_control(pval[path])
+        scores.pval[path] = trend_pvalues(tested[path])
+        scores.qval[path] = q_values(scores.pval[path])
+        if fates is not None and shown[fate := n_paths + path].has_trend:
+            association = linear_association(shown[fate], tested[fate])
+            scores.fate_corr[path], scores.fate_pval[path] = association
+            scores.fate_qval[path] = q_values(scores.fate_pval[path])
     for path in fitted:
         if others := [other for other in fitted if other != path]:
-            specificity[path] = surely[path] - at_most[others].max(axis=0)
-    return GeneScores(specificity, amplitude, peak, r2, pval, qval)
+            scores.specificity[path] = surely[path] - at_most[others].max(axis=0)
+    return scores

@@ -32,8 +32,8 @@ def fates(adata: AnnData, *, key: str = "cpvgti") -> pd.DataFrame:
     Examples
     --------
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> sorted(co.get.fates(adata).columns)  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> list(co.get.fates(adata))
     ['Progenitor → Glia', 'Progenitor → Neuron']
     """
     paths = read_result(adata, key, "cpvgti")["paths"]

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata.columns import frame, listing, require_key
-from .._adata.gene_values import log_expression, read_genes, read_values  # noqa: F401
+from .._adata.columns import frame, require_key
 from .._adata.keys import CpvgtiKeys
 from .._adata.results import read_result
-from .._core.blocks import Rows, entries
-from .._core.trends import GRID, Trend, bin_rows, smooth
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 #: One name, or several.
 Names = str | Sequence[str]
+#: The column that each choice of `by` sorts the genes on.
+SORTED_ON = {"specificity": "specificity", "r2": "r2", "fate": "fate_corr"}
+#: The false discovery rate of a top list.
+LEVEL = 0.05
 
 
 def as_list(names: Names) -> list[str]:
@@ -88,29 +89,33 @@ class Paths:
         return [f"{aliases[path][1]} ({path})" for path in self.ids]
 
 
-def fit_trends(adata: AnnData, source: Rows, genes: Sequence[str], paths: Paths) -> list[Trend]:
-    """The trends of some named genes on each path."""
-    values = read_genes(adata, source, genes)
-    if not np.isfinite(entries(values)).all():
-        bad = np.array(genes)[~np.isfinite(np.ones(adata.n_obs) @ values)]
-        raise ValueError(f"The layer is NaN or infinite for {listing(bad)}. Choose other genes.")
-    return [smooth(bins) for bins in bin_rows(Rows(values), paths.times, paths.loops)]
-
-
 def best_first(
     scores: pd.DataFrame, paths: Sequence[str], by: str = "specificity", most: int | None = None
 ) -> pd.DataFrame:
-    """The rows of each of these paths in turn, sorted."""
-    scores = scores.sort_values(list(dict.fromkeys([by, "r2"])), ascending=False, kind="stable")
+    """The rows of each path in turn, sorted; with `most`, the best that pass their test."""
+    if most is not None:
+        scores = scores[_passes(scores, by)]
+    columns = list(dict.fromkeys([SORTED_ON[by], "r2"]))
+    scores = scores.sort_values(columns, ascending=False, kind="stable")
     parts = [scores[scores["path"] == path].iloc[:most] for path in paths]
     return pd.concat(parts, ignore_index=True)
+
+
+def _passes(scores: pd.DataFrame, by: str) -> pd.Series:
+    """Which genes pass the test that belongs with an order."""
+    if by == "fate":
+        return (scores["fate_qval"] < LEVEL) & (scores["fate_corr"] > 0)
+    changes = scores["qval"] < LEVEL
+    if by == "r2":
+        return changes
+    return (scores["specificity"] > 0) | (scores["specificity"].isna() & changes)
 
 
 def path_genes(
     adata: AnnData,
     *,
     paths: Names | None = None,
-    by: Literal["specificity", "r2"] = "specificity",
+    by: Literal["specificity", "r2", "fate"] = "specificity",
     n_genes: int | None = None,
     key: str = "rank_path_genes",
 ) -> pd.DataFrame:
@@ -124,9 +129,12 @@ def path_genes(
         Paths, by ID, by label or by the cell type that they end in; by default all.
     by
         `"specificity"` puts first the genes that set a path apart from the others, and `"r2"` those
-        that change most clearly along it. Where there is only one path, both mean `"r2"`.
+        that change most clearly along it. Where there is only one path, both mean `"r2"`. `"fate"`
+        puts first the drivers: the genes that go most with the probability of the path's fate.
     n_genes
-        How many genes to keep for each path; by default all that are still in the object.
+        The most genes to keep for each path. Only genes that pass their test are kept, so there
+        may be fewer: a `specificity` above 0, a `qval` below 0.05, or a positive `fate_corr` with a
+        `fate_qval` below 0.05. By default, all genes that are still in the object are listed.
     key
         The `key_added` of the ranking.
 
@@ -134,63 +142,28 @@ def path_genes(
     -------
     A row for each path and gene, with `path`, its `label`, `gene`, and the scores that
     :func:`cellorbit.tl.rank_path_genes` describes.
+
+    Examples
+    --------
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> co.tl.rank_path_genes(adata)
+    >>> drivers = co.get.path_genes(adata, paths="Neuron", by="fate", n_genes=5)
+    >>> set(adata.var["true_role"][drivers["gene"]])
+    {'lineage'}
     """
-    require_key(by, ["specificity", "r2"], "the choices for `by`")
+    require_key(by, SORTED_ON, "the choices for `by`")
     if n_genes is not None and n_genes < 1:
         raise ValueError(f"`n_genes` must be at least 1, not {n_genes}.")
     record = read_result(adata, key, "rank_path_genes")
     known = read_result(adata, record["params"]["key"], "cpvgti")
     table = record["table"].astype({"path": str, "gene": str})
+    if by == "fate" and table["fate_corr"].isna().all():
+        raise ValueError(
+            f"adata.uns[{key!r}] has no drivers. They need two lineages with a shared trunk; use "
+            f"`by='r2'` for one. If there are two, run `co.tl.rank_path_genes` again."
+        )
     table = table[table["gene"].isin(adata.var_names)]
     table = best_first(table, choose_paths(known, paths), by, n_genes)
     table.insert(1, "label", known["paths"]["label"].loc[table["path"]].to_numpy())
     return table
-
-
-def gene_trends(
-    adata: AnnData,
-    *,
-    genes: Names,
-    paths: Names | None = None,
-    layer: str | None = None,
-    key: str = "cpvgti",
-) -> pd.DataFrame:
-    """Smooth trends of some genes along the paths, with 95% confidence bands.
-
-    The trend on a loop is periodic. The bands are pointwise and take the cells to be independent,
-    so they are too narrow for a layer that was averaged over neighbours, such as `Ms` or velocity.
-
-    Parameters
-    ----------
-    adata
-        Cells x genes, after :func:`cellorbit.tl.cpvgti`.
-    genes
-        Names of genes.
-    paths
-        Paths, by ID, by label or by the cell type that they end in; by default all.
-    layer
-        A layer, such as `"velocity"`, whose values are taken as they are. By default `X`, which is
-        normalised and logged if it is linear.
-    key
-        The `key_added` of the paths.
-
-    Returns
-    -------
-    A row for each `path` (with its `label`), `gene` and `pseudotime` on an even grid, with the
-    trend's `mean` and its band from `lower` to `upper`. They are NaN where the path has no cells.
-    """
-    genes, chosen = as_list(genes), Paths.read(adata, key, paths)
-    trends = fit_trends(adata, read_values(adata, layer), genes, chosen)
-    parts = [
-        pd.DataFrame(
-            {
-                "path": path,
-                "label": label,
-                "gene": np.repeat(genes, len(GRID)),
-                "pseudotime": np.tile(GRID, len(genes)),
-                **{name: getattr(trend, name).T.ravel() for name in ("mean", "lower", "upper")},
-            }
-        )
-        for (path, label), trend in zip(chosen.table["label"].items(), trends, strict=True)
-    ]
-    return pd.concat(parts, ignore_index=True)

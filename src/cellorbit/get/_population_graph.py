@@ -25,15 +25,19 @@ def population_graph(adata: AnnData, *, key: str = "cpvgti") -> nx.DiGraph:
     Returns
     -------
     A graph whose nodes are the IDs in ``obs["cpvgti_population"]``, with ``n_cells`` (when
-    fitted), ``pseudotime``, ``label``, ``part``, ``center`` and ``velocity``. Neighbours are linked
-    both ways. An edge has its ``weight`` (a cost: low along the velocity), ``cosine``, the
+    fitted), ``pseudotime``, ``label``, ``part`` (-1 off all lineages), ``center`` and
+    ``velocity``. Neighbours that cells bridge are linked both ways.
+    An edge has its ``weight`` (a cost: low along the velocity), ``cosine``, the
     ``probability`` that the walk behind the fates takes it, and ``paths``, the IDs of those that
     take it.
 
     Examples
     --------
-    >>> graph = co.get.population_graph(adata)  # doctest: +SKIP
-    >>> nx.shortest_path(graph, "0", "7", weight="weight")  # doctest: +SKIP
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> graph = co.get.population_graph(adata)
+    >>> sorted({label for _, label in graph.nodes(data="label")})
+    ['Glia', 'Neuron', 'Precursor', 'Progenitor']
     """
     result = read_result(adata, key, "cpvgti")
     graph = nx.DiGraph()

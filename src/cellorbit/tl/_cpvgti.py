@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Literal
 
@@ -14,14 +13,14 @@ from scipy.stats import rankdata
 from .. import _log
 from .._adata.columns import obs_column, obs_groups, suggestion
 from .._adata.keys import CpvgtiKeys, CyclumKeys
+from .._adata.lineage_layers import read_lineage_input
 from .._adata.results import check_key, read_result, store
-from .._adata.velocity import lineage_genes, read_velocity
 from .._core.cpvgti.fit import fit_trajectories
 from .._core.cpvgti.graph import Settings
 from .._core.cpvgti.populations import MIN_POPULATION_CELLS
 from .._core.cpvgti.space import SKETCH_CELLS, embed
 from .._core.threads import serial_blas
-from ._cpvgti_tables import cautions, tables
+from ._cpvgti_tables import cautions, name_paths, tables
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -36,8 +35,9 @@ LARGEST_SCALING = 10
 def cpvgti(
     adata: AnnData,
     *,
-    vkey: str = "velocity",
+    vkey: str | None = "velocity",
     xkey: str | None = None,
+    use_rep: str | None = None,
     groupby: str | None = None,
     root: str | Sequence[str] | None = None,
     terminals: str | Sequence[str] | None = None,
@@ -51,34 +51,43 @@ def cpvgti(
     rng: int | np.random.Generator | None = 0,
     copy: bool = False,
 ) -> AnnData | None:
-    r"""Find lineages and loops from RNA velocity, and order the cells along them (CPvGTI).
+    r"""Find lineages and loops, and order the cells along them (CPvGTI).
 
-    A Gaussian mixture groups the cells into populations, a Gaussian process gives each a velocity,
-    and the paths are shortest routes in their neighbour graph, whose edges weigh
+    A Gaussian mixture groups the cells into populations, and a Gaussian process gives each a
+    velocity. Populations are linked where real cells bridge them, and the paths are shortest routes
+    in that graph, whose edges weigh
 
     .. math:: e_{sq} = \lambda [1 - \cos(v_s, x_q - x_s) + \beta d_{sq} / d_{max}]^\lambda
 
-    The roots, the ends and the number of paths are found from the data. Read each path's
-    ``support`` before you rely on it.
+    The roots, the ends and the number of paths are found from the data. Doublets, strays and
+    isolated cell types are on no path. Read each path's ``support`` before you rely on it.
 
     Parameters
     ----------
     adata
-        An object with a velocity layer, as from ``scv.tl.velocity``. It needs no neighbour graph
-        or embedding. The layers may be dense, sparse or Dask arrays.
+        An object with a velocity layer from scvelo or dynamo, or with expression alone. It needs no
+        neighbour graph or embedding. The layers may be dense, sparse or Dask arrays.
     vkey
-        The velocity layer; ``"velocity_cycle_removed"`` after :func:`remove_cycle`.
+        The velocity layer; ``"velocity_cycle_removed"`` after :func:`remove_cycle`. With `None`,
+        the direction comes from `root` or `time_key`, and no loop can be found.
     xkey
         The layer of which that is the velocity, in linear units. By default the one that belongs
-        with `vkey`: ``"Ms_cycle_removed"``, or the first of ``"Ms"``, ``"M_s"`` and ``"spliced"``.
-        Counts that are not yet means over neighbours are averaged inside.
+        with `vkey`, such as ``"Ms"``, ``"Ms_cycle_removed"`` or ``"spliced"``. With ``vkey=None``,
+        the layer of expression, as counts or logs; by default ``X``. Its ``highly_variable`` genes
+        are used, or else the 1,000 most variable. Values that are not yet means over neighbours
+        are averaged inside.
+    use_rep
+        An ``obsm`` embedding to use as the state, such as Harmony's or scVI's for several samples.
+        The velocity is carried into it.
     groupby
-        An ``obs`` column of cell types, to name the paths after. It never changes the result.
+        An ``obs`` column of cell types, to name the paths after and number them by name. It does
+        not change which paths are found.
     root
         Where the paths start: one or more groups of `groupby`, or cell names.
     terminals
         Where the open paths end, likewise. Cells on other branches are then on no path. A
-        connected part of the data in which no root, or no terminal, is named finds its own.
+        connected part of the data in which no terminal is named finds its own, and so for roots if
+        there is a velocity.
     time_key
         An ``obs`` column of sampling times, numbers or ordered categories. They outweigh the
         velocity in choosing the roots.
@@ -107,30 +116,38 @@ def cpvgti(
 
     ``obs["cpvgti_pseudotime"]``
         In [0, 1] within each connected part, rising from the roots. It is level on a loop that
-        feeds other paths, and goes once round any other loop. Only a cell whose state is all zeros
-        has NaN, here and in the other slots.
-    ``obs["cpvgti_population"]``, ``obs["cpvgti_path"]``
-        The cell's population, and its most likely path.
+        feeds other paths, and goes once round any other loop. A cell that is on no lineage has NaN,
+        here and in the slots of paths and fates.
+    ``obs["cpvgti_population"]``
+        The cell's population.
+    ``obs["cpvgti_path"]``, ``obs["cpvgti_lineage"]``
+        The ID and the label of the cell's loop, or else of its most probable fate.
     ``obsm["cpvgti_paths"]``
         Cells x paths: time in [0, 1] along each, NaN off it. A trunk cell is on every path that
         shares the trunk.
     ``obsm["cpvgti_fates"]``
         Cells x open paths: probabilities that sum to 1; NaN in a connected part that has only
-        loops. Absent if there is no open path.
+        loops. Absent if there is no open path. :func:`cellorbit.get.fates` gives it with labels.
     ``uns["cpvgti"]``
-        ``paths``, by path ID: ``label``, ``start``, ``end``, ``loop``, ``n_cells``, ``support``
-        (the share of resamples that find the path and its direction) and ``velocity_agreement``
-        (the mean cosine of the velocity along it). ``routes``: ``path``, ``step``, ``population``.
-        ``populations``, by ID: ``n_cells``, ``pseudotime``, ``label``, ``part``, with their
-        ``centers`` and ``velocities`` in principal components. ``edges``: ``source``, ``target``,
-        ``weight``, ``cosine``, ``probability``. ``has_direction`` and ``velocity_pvalue``: whether
-        the velocity depends on the state at all. ``warnings``: what was logged, such as conflicts
-        with the velocity. ``kernel``, ``mixture_converged`` and ``params``.
+        ``paths``, by path ID, with no rows if there is no path: ``label``, ``start``, ``end``,
+        ``loop``, ``n_cells``, ``support`` (the share of resamples that find the path, with genes
+        that agree on its direction), ``velocity_agreement`` (the mean cosine of the velocity along
+        it) and ``gene_agreement`` (the genes' consensus, in standard errors). ``routes``: ``path``,
+        ``step``, ``population``. ``populations``, by ID: ``n_cells``, ``pseudotime``, ``label``,
+        ``part`` (-1 off all lineages), with their ``centers`` and ``velocities`` in principal
+        components. ``edges``: ``source``, ``target``, ``weight``, ``cosine``, ``probability``.
+        ``has_direction`` and ``velocity_pvalue``: whether the genes agree on any path.
+        ``n_cells_off``: how many cells are on no lineage. ``warnings``: what was logged, such as
+        conflicts with the velocity. ``kernel``, ``mixture_converged`` and ``params``.
 
     Examples
     --------
-    >>> co.tl.cpvgti(adata, groupby="clusters")  # doctest: +SKIP
-    >>> adata.uns["cpvgti"]["paths"]  # doctest: +SKIP
+    With a velocity, ``co.tl.cpvgti(adata, groupby="clusters")`` is enough. Without one:
+
+    >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> adata.uns["cpvgti"]["paths"].query("support >= 0.5")["label"].tolist()
+    ['Progenitor → Glia', 'Progenitor → Neuron']
     """
     started = _log.info("finding paths with CPvGTI")
     keys = CpvgtiKeys(key_added)
@@ -142,36 +159,42 @@ def cpvgti(
     if both := roots.keys() & ends.keys():
         raise ValueError(f"{min(both)!r} cannot be both a root and a terminal.")
     time = None if time_key is None else _time_ranks(adata, time_key)
-    layers = read_velocity(adata, vkey, xkey)
+    if vkey is None and not roots and time is None:
+        raise ValueError(
+            "Without a velocity, nothing says which way the cells move. Name where they start "
+            "with `root`, or give their sampling times with `time_key`."
+        )
+    source = read_lineage_input(adata, vkey, xkey, use_rep)
 
-    cycle_free = layers.removal_key is not None or layers.xkey.endswith("cycle_removed")
-    phase = None if cycle_free or cycle_key is None else _cycle_phase(adata, cycle_key)
-    used = (layers.removal_key, None if phase is None else cycle_key)
+    cycle_free = source.removal_key is not None or str(source.xkey).endswith("cycle_removed")
+    no_loops = cycle_free or vkey is None
+    phase = None if no_loops or cycle_key is None else _cycle_phase(adata, cycle_key)
+    used = (source.removal_key, None if phase is None else cycle_key)
     sources = {key: adata.uns[key]["id"] for key in used if key is not None}
 
-    generator = np.random.default_rng(rng)
-    kept = lineage_genes(adata, layers)
-    cells = embed(
-        layers.state.select(kept),
-        layers.velocity.select(kept),
-        genes=layers.usable[kept],
-        factors=layers.factors,
-        order=np.argsort(pd.util.hash_array(np.asarray(adata.obs_names, object)), kind="stable"),
-        rng=generator,
+    cells, sketch = embed(
+        source.layers,
+        np.argsort(pd.util.hash_array(np.asarray(adata.obs_names, object)), kind="stable"),
+        roots=(*roots.values(),),
+        ends=(*ends.values(),),
+        time=time,
+        phase=phase,
     )
     fit = fit_trajectories(
-        replace(cells, roots=(*roots.values(),), ends=(*ends.values(),), time=time, phase=phase),
+        cells,
+        sketch,
         Settings(int(n_neighbors), float(scaling), float(distance_weight)),
         n_populations=None if n_populations == "auto" else int(n_populations),
-        smoothed=layers.smoothed,
-        rng=generator,
+        rng=np.random.default_rng(rng),
     )
 
-    result = tables(fit, groups, list(roots), list(ends))
-    result["warnings"] = cautions(fit, result["paths"], told=bool(roots or ends), time_key=time_key)
+    fit, paths = name_paths(fit, cells.state, groups, list(roots), list(ends))
+    result = tables(fit, paths, groups)
+    result["warnings"] = cautions(fit, paths, groups, named=roots | ends, time_key=time_key)
     result["params"] = {
-        "vkey": vkey,
-        "xkey": layers.xkey,
+        "vkey": source.vkey,
+        "xkey": source.xkey,
+        "use_rep": use_rep,
         "groupby": groupby,
         "root": list(roots) or None,
         "terminals": list(ends) or None,
@@ -184,9 +207,10 @@ def cpvgti(
         "rng": rng,
     }
     ids = pd.Index(result["paths"].index, dtype=object)
-    open_ids = ids[~result["paths"]["loop"].to_numpy()]
+    labels = pd.Index(result["paths"]["label"].to_numpy(), dtype=object)
+    is_open = ~result["paths"]["loop"].to_numpy()
     placed, names = fit.cells, adata.obs_names
-    fates = pd.DataFrame(placed.fates, names, open_ids) if len(open_ids) else None
+    fates = pd.DataFrame(placed.fates[:, is_open], names, ids[is_open]) if is_open.any() else None
     changed = store(
         adata,
         key_added,
@@ -198,6 +222,7 @@ def cpvgti(
                 placed.population, result["populations"].index
             ),
             keys.path: pd.Categorical.from_codes(placed.best_path, ids),
+            keys.lineage: pd.Categorical.from_codes(placed.best_path, labels),
         },
         obsm={keys.paths: pd.DataFrame(placed.path_times, names, ids), keys.fates: fates},
         sources=sources,
@@ -206,8 +231,10 @@ def cpvgti(
     for message in result["warnings"]:
         _log.warning(message)
     _log.info(
-        f"    found {', '.join(result['paths']['label'])}; added obs[{keys.pseudotime!r}], "
-        f"obs[{keys.population!r}], obs[{keys.path!r}], obsm[{keys.paths!r}], "
+        f"    found {', '.join(labels) or 'no path'}, with {result['n_cells_off']} cells on no "
+        f"lineage; added obs[{keys.pseudotime!r}], "
+        f"obs[{keys.population!r}], obs[{keys.path!r}], obs[{keys.lineage!r}], "
+        f"obsm[{keys.paths!r}], "
         + ("" if fates is None else f"obsm[{keys.fates!r}], ")
         + f"uns[{key_added!r}]",
         since=started,

@@ -10,40 +10,95 @@ import pandas as pd
 
 from .._adata.columns import listing
 from .._core.cpvgti.fit import Trajectories
-from .._core.cpvgti.geometry import group_means
-from .._core.cpvgti.support import DIRECTION_SCORE
+from .._core.cpvgti.genes import CHANCE_SCORE, WHOLE_SCORE, direction_pvalue
 
 LOW_SUPPORT = 0.5
 #: The share of resamples with a further path from which the user is told of it.
 OVERLOOKED = 1 / 3
 MOST_LOOPS = 2
+#: The share of cells on no lineage from which it is a warning, and not just a note.
+MANY_CELLS = 0.01
 
 
-def tables(
-    fit: Trajectories, groups: pd.Categorical | None, roots: list[str], ends: list[str]
-) -> dict[str, Any]:
-    """The entries of `uns`. `roots` and `ends` are the names that the user gave."""
+def name_paths(
+    fit: Trajectories,
+    state: np.ndarray,
+    groups: pd.Categorical | None,
+    roots: list[str],
+    ends: list[str],
+) -> tuple[Trajectories, pd.DataFrame]:
+    """The fit with its paths sorted by name, loops first, and their table.
+
+    `roots` and `ends` are the names that the user gave.
+    """
+
+    def name(path: int, node: int, given: list[str], place: int) -> str:
+        if groups is None:
+            return str(node)
+        # A rare type that the user named may be outnumbered where it is.
+        if place >= 0 and given[place] in groups.categories:
+            return given[place]
+        return _commonest(groups[fit.cells_at(state, path, node)], str(node))
+
+    rows = []
+    for number, path in enumerate(fit.paths):
+        start = name(number, path.route[0], roots, path.root_name)
+        end = start if path.loop else name(number, path.route[-1], ends, path.end_name)
+        if groups is None:
+            label = "Loop" if path.loop else "Lineage"
+        elif path.loop:
+            label = (
+                f"{_commonest(groups[np.isfinite(fit.cells.path_times[:, number])], start)} loop"
+            )
+        else:
+            label = f"{start} → {end}"
+        rows.append((label, start, end, path.loop))
+    order = sorted(range(len(rows)), key=lambda number: (not rows[number][3], rows[number][0]))
+    fit, rows = fit.reordered(np.array(order, dtype=int)), [rows[number] for number in order]
+
+    labels = [row[0] for row in rows]
+    numbered = [
+        f"{label} {labels[:place].count(label) + 1}" if labels.count(label) > 1 else label
+        for place, label in enumerate(labels)
+    ]
+    ids = pd.Index([f"path_{number}" for number in range(len(rows))], dtype=object)
+    table = pd.DataFrame(rows, ids, ["label", "start", "end", "loop"], dtype=object)
+    return fit, table.astype({"loop": bool}).assign(
+        label=pd.Series(numbered, ids, dtype=object),
+        n_cells=np.isfinite(fit.cells.path_times).sum(axis=0),
+        support=fit.support,
+        velocity_agreement=np.nan if fit.kernel is None else fit.cosine,
+        gene_agreement=np.nan if fit.kernel is None else fit.consensus,
+    )
+
+
+def _commonest(groups: pd.Categorical, default: str) -> str:
+    counts = groups.value_counts()
+    return str(counts.idxmax()) if counts.any() else default
+
+
+def tables(fit: Trajectories, paths: pd.DataFrame, groups: pd.Categorical | None) -> dict[str, Any]:
+    """The entries of `uns`."""
     graph, placed = fit.graph, fit.cells.population >= 0
     population = fit.cells.population[placed]
     ids = np.array([str(number) for number in range(len(graph))], dtype=object)
-    labels = ids if groups is None else _majority(groups[placed], population, ids)
-    paths = _paths(fit, labels, groups, roots, ends)
     source, target = np.nonzero(graph.linked)
-    routes = [path.route for path in fit.paths]
+    lengths = [len(path.route) for path in fit.paths]
+    time = pd.Series(fit.cells.pseudotime[placed]).groupby(population).mean()
     return {
         "paths": paths,
         "routes": pd.DataFrame(
             {
-                "path": np.repeat(paths.index.to_numpy(), [len(route) for route in routes]),
-                "step": np.concatenate([np.arange(len(route)) for route in routes]),
-                "population": ids[np.concatenate(routes)],
+                "path": np.repeat(paths.index.to_numpy(), lengths),
+                "step": np.array([step for length in lengths for step in range(length)], int),
+                "population": ids[[node for path in fit.paths for node in path.route]],
             }
         ),
         "populations": pd.DataFrame(
             {
                 "n_cells": np.bincount(population, minlength=len(ids)),
-                "pseudotime": group_means(fit.cells.pseudotime[placed], population, len(ids)),
-                "label": labels,
+                "pseudotime": time.reindex(range(len(ids))).to_numpy(),
+                "label": ids if groups is None else _majority(groups[placed], population, ids),
                 "part": fit.part,
             },
             index=pd.Index(ids, dtype=object),
@@ -59,11 +114,17 @@ def tables(
         ),
         "centers": graph.centers,
         "velocities": fit.velocities,
-        "kernel": asdict(fit.kernel),
+        "kernel": None if fit.kernel is None else asdict(fit.kernel),
         "mixture_converged": fit.mixture_converged,
-        "has_direction": fit.has_direction,
-        "velocity_pvalue": fit.velocity_pvalue,
+        "has_direction": _has_direction(fit),
+        "velocity_pvalue": direction_pvalue(fit.consensus, len(graph)),
+        "n_cells_off": int(np.isnan(fit.cells.pseudotime).sum()),
     }
+
+
+def _has_direction(fit: Trajectories) -> bool:
+    """Whether the genes' velocities agree on a direction along some path, either way."""
+    return bool((np.abs(fit.consensus) > WHOLE_SCORE).any())
 
 
 def _majority(groups: pd.Categorical, population: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -75,75 +136,26 @@ def _majority(groups: pd.Categorical, population: np.ndarray, ids: np.ndarray) -
     return np.where(counts.any(axis=1), names[counts.argmax(axis=1)], ids)
 
 
-def _paths(
-    fit: Trajectories,
-    labels: np.ndarray,
-    groups: pd.Categorical | None,
-    roots: list[str],
-    ends: list[str],
-) -> pd.DataFrame:
-    def name(node: int, given: list[str], place: int) -> str:
-        # A rare type that the user named may be outnumbered in its own population.
-        is_group = place >= 0 and groups is not None and given[place] in groups.categories
-        return given[place] if is_group else labels[node]
-
-    rows = []
-    for path in fit.paths:
-        start = name(path.route[0], roots, path.root_name)
-        end = start if path.loop else name(path.route[-1], ends, path.end_name)
-        if groups is None:
-            label = "Loop" if path.loop else "Lineage"
-        elif path.loop:
-            sizes = pd.Series(fit.graph.counts[path.route]).groupby(labels[path.route]).sum()
-            label = f"{sizes.idxmax()} loop"
-        else:
-            label = f"{start} → {end}"
-        rows.append((label, start, end, path.loop))
-    ids = pd.Index([f"path_{number}" for number in range(len(rows))], dtype=object)
-    table = pd.DataFrame(rows, index=ids, columns=["label", "start", "end", "loop"])
-    number = (table.groupby("label").cumcount() + 1).astype(str)
-    table["label"] = table["label"].mask(
-        table["label"].duplicated(keep=False), table["label"] + " " + number
-    )
-    return table.assign(
-        n_cells=np.isfinite(fit.cells.path_times).sum(axis=0),
-        support=fit.support,
-        velocity_agreement=fit.agreement,
-    )
-
-
 def cautions(
-    fit: Trajectories, paths: pd.DataFrame, *, told: bool, time_key: str | None
+    fit: Trajectories,
+    paths: pd.DataFrame,
+    groups: pd.Categorical | None,
+    *,
+    named: dict[str, np.ndarray],
+    time_key: str | None,
 ) -> list[str]:
-    """What the user must know before relying on the paths. `told`: roots or ends were named."""
+    """What the user must know before relying on the paths. `named`: the roots' and ends' cells."""
     messages = []
     if time_key is not None and not fit.used_time:
         messages.append(
             f"adata.obs[{time_key!r}] does not differ between the populations, so it was not used."
         )
-    if not fit.has_direction:
-        guided = told or fit.used_time
-        messages.append(
-            f"The velocity does not depend on the cells' state (p = {fit.velocity_pvalue:.2g}), so "
-            f"it says nothing about direction, and no loop can be found. "
-            + (
-                "The direction of the paths rests on your arguments alone."
-                if guided
-                else "The roots and the direction of the paths are guesses: give `root` or "
-                "`time_key`, or estimate the velocity again."
-            )
-        )
-    elif (against := fit.score < -DIRECTION_SCORE).any():
-        cause = " It conflicts with `root`, `terminals` or `time_key`, which were followed."
-        messages.append(
-            f"The velocity runs against {listing(paths['label'][against])}."
-            + (cause if told or fit.used_time else "")
-        )
-    if fit.has_direction and (weak := fit.support < LOW_SUPPORT).any():
-        messages.append(
-            f"Most resamples do not find {listing(paths['label'][weak])}, or not the direction: "
-            f"see `support`."
-        )
+    if not fit.paths:
+        cause = "The cells are one type, or several types with no cells in transit between them."
+        if fit.kernel is None and not (named or fit.used_time):
+            cause = "Nothing gives a direction: name a `root`."
+        return [*messages, f"There is no path, and no cell has a pseudotime. {cause}"]
+    messages += _direction_cautions(fit, paths, guided=bool(named) or fit.used_time)
     if fit.more_loops >= OVERLOOKED:
         messages.append(f"{fit.more_loops:.0%} of the resamples find a loop that is not reported.")
     if fit.more_lineages >= OVERLOOKED:
@@ -163,4 +175,45 @@ def cautions(
         )
     if n_empty := (fit.cells.population < 0).sum():
         messages.append(f"{n_empty} cells have a state of all zeros, and were given no pseudotime.")
+    off = np.isnan(fit.cells.pseudotime) & (fit.cells.population >= 0)
+    if missed := [name for name, cells in named.items() if off[cells].all()]:
+        messages.append(f"No cells link {listing(missed)} to a lineage, so no path goes there.")
+    if off.mean() >= MANY_CELLS:
+        whole = []
+        if groups is not None:
+            whole = list(groups.categories[2 * groups[off].value_counts() > groups.value_counts()])
+        messages.append(
+            f"{off.sum()} cells are on no lineage, and have no path or pseudotime: they are "
+            f"doublets, strays, or types that no cells link to the paths."
+            + (f" That includes most of {listing(whole)}." if whole else "")
+        )
+    return messages
+
+
+def _direction_cautions(fit: Trajectories, paths: pd.DataFrame, *, guided: bool) -> list[str]:
+    messages, has_velocity = [], fit.kernel is not None
+    against = fit.consensus < -CHANCE_SCORE
+    if has_velocity and not (_has_direction(fit) or (guided and against.any())):
+        messages.append(
+            "The genes' velocities do not agree on any path, so the velocity says nothing about "
+            "direction. "
+            + (
+                "The direction of the paths rests on your arguments alone."
+                if guided
+                else "The roots and the direction of the paths are guesses: give `root` or "
+                "`time_key`, or estimate the velocity again."
+            )
+        )
+        if not guided:
+            return messages
+    if against.any():
+        cause = " It conflicts with `root`, `terminals` or `time_key`, which were followed."
+        messages.append(
+            f"The velocity runs against {listing(paths['label'][against])}." + cause * guided
+        )
+    if (weak := fit.support < LOW_SUPPORT).any():
+        messages.append(
+            f"Do not rely on {listing(paths['label'][weak])}: most resamples of the cells do not "
+            f"find the path, or the genes do not agree on its direction. See `support`."
+        )
     return messages

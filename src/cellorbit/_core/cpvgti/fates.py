@@ -1,72 +1,98 @@
-"""Fate probabilities: where a random walk on the population graph ends."""
+"""Fate probabilities: where a random walk between overlapping populations ends."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit
 
-from .geometry import BLOCK_CELLS, TINY, squared_distances
-from .graph import Graph, shortest_paths
+from .geometry import TINY, beyond_hull
+from .graph import Graph
 from .paths import Path
 
+#: A step forward by a fortieth of the pseudotime is e times as likely as one as far backward.
+FORWARD_BIAS = 40.0
+#: Every link keeps this share of the likeliest step's rate, so that every walk arrives.
+LEAST_RATE = 1e-6
+BALANCING_STEPS = 50
 
-def transitions(graph: Graph, time: np.ndarray, ends: np.ndarray, loops: list[Path]) -> np.ndarray:
-    """The probability of each step: in proportion to the cells ahead, over the weight of eq. 28.
 
-    The walk goes forward in `time`, so that wrong arrows cannot turn it round, or along a loop.
-    The step toward the nearest end is always open, so every walk arrives; at an end it stops.
+def terminal_states(points: np.ndarray, graph: Graph, lineages: list[Path]) -> np.ndarray:
+    """The end that each point has reached, as a population; -1 if none.
+
+    An end differs from all other paths in some direction of expression. A point is in its
+    terminal state if it has come more than half of the way in that direction.
     """
-    allowed = graph.linked & (time > time[:, None])
-    for loop in loops:
-        allowed[loop.steps[::-1]] = False
-        allowed[loop.steps] = True
-    if len(ends):
-        shortest = shortest_paths(graph.lengths)
-        others = np.setdiff1d(np.arange(len(graph)), ends)
-        closest = ends[shortest.cost[np.ix_(ends, others)].argmin(axis=0)]
-        allowed[others, shortest.previous[closest, others]] = True
-        allowed[ends] = False
-    cheapest = np.where(allowed, graph.weight, np.inf).min(axis=1, keepdims=True)
-    ease = np.divide(
-        cheapest + TINY, graph.weight + TINY, out=np.zeros(allowed.shape), where=allowed
-    )
-    # The floor keeps every open step possible in floating point, however large λ is.
-    rates = np.maximum(ease, 1e-4) * allowed * graph.counts
+    ends = np.unique([path.route[-1] for path in lineages])
+    progress = np.zeros((len(points), len(ends)))
+    for column, end in enumerate(ends):
+        # The last third of a route is left out, as it may pass by this end on the way to its own.
+        others = [
+            np.r_[route[: 1 + 2 * len(route) // 3], route[-1]] if route[-1] != end else route[:1]
+            for route in (path.route for path in lineages)
+        ]
+        novel = beyond_hull(graph.centers[end], graph.centers[np.unique(np.concatenate(others))])
+        if np.linalg.norm(novel) > graph.radius:
+            progress[:, column] = 1 + (points - graph.centers[end]) @ novel / (novel @ novel)
+    return np.where(progress.max(axis=1) > 0.5, ends[progress.argmax(axis=1)], -1)
+
+
+def transitions(
+    graph: Graph, overlap: np.ndarray, time: np.ndarray, stops: np.ndarray
+) -> np.ndarray:
+    """(from, to): the probability of each step of a walk that ends in the mask `stops`.
+
+    It is in proportion to the cells that two linked populations share, and favours later `time`.
+    """
+    rates = graph.linked * (overlap + TINY) * expit(FORWARD_BIAS * (time - time[:, None]))
+    rates = graph.linked * (rates / (rates.max(axis=1, keepdims=True) + TINY**3) + LEAST_RATE)
+    rates[stops] = 0
     return rates / np.maximum(rates.sum(axis=1, keepdims=True), TINY)
 
 
-def absorption(steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Populations x ends: the probability that the walk stops at each."""
-    identity = np.eye(len(steps))
-    return np.maximum(np.linalg.solve(identity - steps, identity[:, ends]), 0)
+def absorption(steps: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The probability that the walk stops in each target. `targets`: (populations, targets)."""
+    return np.maximum(np.linalg.solve(np.eye(len(steps)) - steps, targets), TINY)
+
+
+def balance(reached: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A weight for each end, under which the walks from the roots reach the ends in these shares.
+
+    `reached` is (roots, ends). Weighting the ends is Doob's transform: the walk that is closest to
+    the given one among those that end as often in each state as cells do.
+    """
+    weights = np.ones(len(shares))
+    for _ in range(BALANCING_STEPS):
+        weights *= shares / _normalised(reached * weights).mean(axis=0)
+        weights /= weights.sum()
+    return weights
 
 
 def population_fates(
-    graph: Graph, time: np.ndarray, paths: list[Path]
+    graph: Graph, overlap: np.ndarray, time: np.ndarray, lineages: list[Path], state: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The walk's steps, and populations x open paths: probabilities that sum to 1.
+    """The walk's steps, and (populations, lineages) probabilities that sum to 1.
 
-    Paths from several roots to one end share its probability by where the reversed walk ends.
+    `state` is (cells, dimensions), for all cells of the part. Paths from several roots to one end
+    share its probability by where the reversed walk ends.
     """
-    lineages = [path for path in paths if not path.loop]
+    nodes = np.arange(len(graph))
     ends, end_of = np.unique([path.route[-1] for path in lineages], return_inverse=True)
-    steps = transitions(graph, time, ends.astype(int), [path for path in paths if path.loop])
-    if not lineages:
-        return steps, np.empty((len(graph), 0))
     starts, start_of = np.unique([path.route[0] for path in lineages], return_inverse=True)
-    backward = transitions(graph.reversed(), -time, starts, [])
-    origin = absorption(backward, starts)[:, start_of] + TINY
+    terminal = terminal_states(graph.centers, graph, lineages)
+    terminal[starts], terminal[ends] = -1, ends
+    steps = transitions(graph, overlap, time, terminal >= 0)
+    reached = absorption(steps, (terminal[:, None] == ends).astype(float))
+
+    arrived = np.bincount(terminal_states(state, graph, lineages) + 1, minlength=len(graph) + 1)
+    counts = np.maximum(arrived[ends + 1], len(state) * graph.counts[ends] / graph.counts.sum())
+    weighted = reached * balance(reached[starts], counts / counts.sum())
+    steps = _normalised(steps * weighted.sum(axis=1))
+
+    backward = transitions(graph, overlap, -time, np.isin(nodes, starts))
+    origin = absorption(backward, (nodes[:, None] == starts).astype(float))[:, start_of]
     origin /= origin @ (end_of == end_of[:, None])
-    fates = absorption(steps, ends)[:, end_of] * origin
-    return steps, fates / fates.sum(axis=1, keepdims=True)
+    return steps, _normalised(weighted[:, end_of] * origin)
 
 
-def carry_to_cells(state: np.ndarray, graph: Graph, fates: np.ndarray) -> np.ndarray:
-    """Each cell's fates: those of the populations around it, under a Gaussian of their radius."""
-    result = np.empty((len(state), fates.shape[1]))
-    variance = graph.radius**2 + TINY
-    for start in range(0, len(state), BLOCK_CELLS):
-        rows = slice(start, start + BLOCK_CELLS)
-        squares = squared_distances(state[rows].astype(float), graph.centers)
-        result[rows] = softmax(-squares / variance, axis=1) @ fates
-    return result
+def _normalised(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(rows.sum(axis=1, keepdims=True), 1e-300)

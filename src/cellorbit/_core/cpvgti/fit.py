@@ -7,39 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.stats import kruskal
 
-from ..memory import require_memory
-from .cells import Cells
-from .fates import carry_to_cells, population_fates
-from .geometry import group_means, nearest
+from .cells import Cells, Sketch
+from .geometry import nearest
 from .graph import Graph, Settings
 from .paths import Path, velocity_agreement
+from .placement import Placement, place_cells
 from .populations import Populations, automatic_count, cluster, split
-from .pseudotime import order_cells
-from .space import pooled, sketch
 from .structure import Structure, find_structure
 from .support import most_typical, path_support, resamples, surplus
+from .tips import TIP_RADII
 from .velocity import Kernel, field_pvalue, fit_kernel
 
 #: Velocity, or sampling time, is evidence only if it differs between populations at this level.
 EVIDENCE_LEVEL = 1e-3
 N_SPLITS = 4
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where the cells lie on the paths."""
-
-    #: -1 for a cell without a state, which has NaN for all that follows.
-    population: np.ndarray
-    pseudotime: np.ndarray
-    #: Cells x paths, NaN off the path.
-    path_times: np.ndarray
-    #: Cells x open paths; NaN for the cells of a part that has none.
-    fates: np.ndarray
-    #: Each cell's most likely path; -1 if it is on none.
-    best_path: np.ndarray
-    #: Populations x populations: the steps of the walk that gives the fates.
-    transitions: np.ndarray
+#: Cells with at least this probability of a fate identify its path in the numbering.
+COMMITTED = 0.9
 
 
 @dataclass(frozen=True)
@@ -48,86 +31,98 @@ class Trajectories:
 
     graph: Graph
     velocities: np.ndarray
-    #: The connected part of each population.
+    #: The connected part of each population; -1 if it is on no lineage.
     part: np.ndarray
     paths: list[Path]
     support: np.ndarray
     #: The share of the resamples that have more loops than are reported, and more open paths.
     more_loops: float
     more_lineages: float
-    #: For each path, the mean cosine of the velocity along it, and its `Graph.flow_score`.
-    agreement: np.ndarray
-    score: np.ndarray
+    #: For each path, the mean cosine of the velocity along it, and the genes' consensus on it.
+    cosine: np.ndarray
+    consensus: np.ndarray
     cells: Placement
-    kernel: Kernel
+    #: `None` without a velocity.
+    kernel: Kernel | None
     mixture_converged: bool
-    velocity_pvalue: float
-    has_direction: bool
     #: Whether sampling times were given, and differ between the populations.
     used_time: bool
+
+    def reordered(self, order: np.ndarray) -> Trajectories:
+        """The fit with its paths in this order."""
+        cells = replace(
+            self.cells,
+            path_times=self.cells.path_times[:, order],
+            fates=self.cells.fates[:, order],
+            best_path=np.r_[np.argsort(order), -1][self.cells.best_path],
+        )
+        each = {name: getattr(self, name)[order] for name in ("support", "cosine", "consensus")}
+        return replace(self, paths=[self.paths[number] for number in order], cells=cells, **each)
+
+    def cells_at(self, state: np.ndarray, path: int, node: int) -> np.ndarray:
+        """A mask of a path's cells that cannot be told from one population, such as its end.
+
+        `state` is (cells, dimensions), for all cells.
+        """
+        near = nearest(state, self.graph.centers[[node]])[1] <= (TIP_RADII * self.graph.radius) ** 2
+        return (near | (self.cells.population == node)) & np.isfinite(
+            self.cells.path_times[:, path]
+        )
 
 
 def fit_trajectories(
     cells: Cells,
+    sketch: Sketch,
     settings: Settings,
     *,
     n_populations: int | None,
-    smoothed: bool,
     rng: np.random.Generator,
 ) -> Trajectories:
-    """CPvGTI on cells that `space.embed` has placed; `n_populations=None` chooses their number.
-
-    `smoothed` says whether the state is already a mean over neighbours.
-    """
-    chosen = sketch(cells, rng)
-    cells = cells if smoothed else pooled(cells, chosen)
-    sample = cells.take(chosen)
-    n_populations = n_populations or automatic_count(len(sample.state))
-    mixture = cluster(sample.state, n_populations, rng)
-    clusters = mixture.posteriors.argmax(axis=1)
-    populations = split(sample.state, clusters, n_populations, rng)
-
-    kernel = fit_kernel(populations.centers, populations.mean(sample.velocity), populations.counts)
-    pvalue = field_pvalue(sample.signature, populations)
-    has_direction = pvalue < EVIDENCE_LEVEL
-    if sample.time is not None and not _differs(sample.time, populations):
-        sample = replace(sample, time=None)
-    first = find_structure(sample, populations, kernel, settings, loops=has_direction)
+    """CPvGTI on cells that `space.embed` has placed; `n_populations=None` chooses their number."""
+    state = sketch.cells.state
+    n_populations = n_populations or automatic_count(len(state))
+    mixture = cluster(state, n_populations, rng)
+    populations = split(state, mixture, n_populations, rng)
+    kernel, varies = None, 1.0
+    if sketch.motion is not None:
+        observed = populations.mean(sketch.motion.velocity)
+        kernel = fit_kernel(populations.centers, observed, populations.counts)
+        varies = field_pvalue(sketch.motion.signature, populations)
+    ask_genes = varies < EVIDENCE_LEVEL
+    if sketch.cells.time is not None and not _differs(sketch.cells.time, populations):
+        sketch = replace(sketch, cells=replace(sketch.cells, time=None))
 
     def refit(rows: np.ndarray) -> Structure:
-        some = sample.take(rows)
-        groups = split(some.state, clusters[rows], n_populations, rng)
-        return find_structure(some, groups, kernel, settings, loops=has_direction)
+        some, clusters = sketch.take(rows), replace(mixture, labels=mixture.labels[rows])
+        groups = split(some.cells.state, clusters, n_populations, rng)
+        return find_structure(some, groups, kernel, settings, ask_genes=ask_genes)
 
     # The split is random, and an unlucky one can hide a tip: report the most typical of several.
-    everyone = np.arange(len(clusters))
-    others = resamples(refit, len(everyone), rng)
-    structure = most_typical([first, *(refit(everyone) for _ in range(N_SPLITS - 1))], others)
+    candidates = [find_structure(sketch, populations, kernel, settings, ask_genes=ask_genes)]
+    candidates += [refit(np.arange(len(state))) for _ in range(N_SPLITS - 1)]
+    others = resamples(refit, sketch.cells, rng)
+    structure = most_typical(candidates, others)
 
     paths = structure.paths
-    oriented = bool(sample.roots) or sample.time is not None
-    support = path_support(structure, others, oriented=oriented) * (has_direction or oriented)
-    agreement, score = np.transpose([velocity_agreement(structure.graph, path) for path in paths])
-    part = np.empty(len(structure.graph), dtype=int)
+    part = np.full(len(structure.graph), -1)
     for number, members in enumerate(structure.parts):
         part[members.nodes] = number
-    return Trajectories(
+    fit = Trajectories(
         graph=structure.graph,
         velocities=structure.velocities,
         part=part,
         paths=paths,
-        support=support,
+        support=path_support(structure, others),
         more_loops=surplus(structure, others, loop=True),
         more_lineages=surplus(structure, others, loop=False),
-        agreement=agreement,
-        score=score,
-        cells=place_cells(cells, structure),
+        cosine=np.array([velocity_agreement(structure.graph, path) for path in paths]),
+        consensus=np.array([each.whole for each in structure.agreements]),
+        cells=place_cells(cells, state, structure),
         kernel=kernel,
         mixture_converged=mixture.converged,
-        velocity_pvalue=pvalue,
-        has_direction=has_direction,
-        used_time=sample.time is not None,
+        used_time=sketch.cells.time is not None,
     )
+    return fit.reordered(_numbering(cells, fit.cells, paths))
 
 
 def _differs(time: np.ndarray, populations: Populations) -> bool:
@@ -137,36 +132,13 @@ def _differs(time: np.ndarray, populations: Populations) -> bool:
     return bool(kruskal(*groups).pvalue < EVIDENCE_LEVEL)
 
 
-def place_cells(cells: Cells, structure: Structure) -> Placement:
-    """Each cell's population, times and fates, one connected part at a time."""
-    state = cells.state
-    n_cells, n_populations = len(state), len(structure.graph)
-    is_open = np.array([not path.loop for path in structure.paths])
-    require_memory(
-        48 * n_cells * len(is_open),
-        f"Placing {n_cells} cells on {len(is_open)} paths",
-        "Run on one lineage or tissue at a time.",
-    )
-    population = np.where(cells.observed, nearest(state, structure.graph.centers)[0], -1)
-    pseudotime = np.full(n_cells, np.nan)
-    times, fates = np.full((n_cells, len(is_open)), np.nan), np.zeros((n_cells, len(is_open)))
-    steps = np.zeros((n_populations, n_populations))
-    first = 0
-    for part in structure.parts:
-        rows = np.flatnonzero(np.isin(population, part.nodes))
-        velocities, members = structure.velocities[part.nodes], state[rows]
-        part_times, pseudotime[rows] = order_cells(members, part.graph, velocities, part.paths)
-        wanted = [path for path in part.paths if path.wanted]
-        columns = first + np.arange(len(wanted))
-        times[np.ix_(rows, columns)] = part_times[:, [path.wanted for path in part.paths]]
+def _numbering(cells: Cells, placed: Placement, paths: list[Path]) -> np.ndarray:
+    """An order of the paths that does not depend on the seed: loops, then lineages.
 
-        clock = group_means(pseudotime[rows], population[rows], n_populations)[part.nodes]
-        steps[np.ix_(part.nodes, part.nodes)], shares = population_fates(part.graph, clock, wanted)
-        fates[np.ix_(rows, columns[is_open[columns]])] = carry_to_cells(members, part.graph, shares)
-        first += len(wanted)
-
-    # A cell that is on a loop is still going round, whatever it may become.
-    likelihood = np.where(np.isfinite(times), np.where(is_open, fates, 2.0), -1.0)
-    best = np.where(likelihood.max(axis=1) < 0, -1, likelihood.argmax(axis=1))
-    fates[fates.sum(axis=1) == 0] = np.nan
-    return Placement(population, pseudotime, times, fates[:, is_open], best, steps)
+    Populations change with the seed, and cells do not. So a path is ranked by one cell: of those
+    that are committed to it, the farthest from the mean of the data.
+    """
+    is_open = np.array([not path.loop for path in paths], dtype=bool)
+    own = np.where(is_open, placed.fates >= COMMITTED, np.isfinite(placed.path_times))
+    remoteness = np.einsum("ij,ij->i", cells.state, cells.state)
+    return np.lexsort((-(own * remoteness[:, None]).max(axis=0), is_open))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import nnls
 
 #: Cells compared with the populations at a time.
@@ -24,9 +23,11 @@ def nearest(points: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.nda
     index, distance = np.empty(len(points), np.intp), np.empty(len(points))
     for start in range(0, len(points), BLOCK_CELLS):
         rows = slice(start, start + BLOCK_CELLS)
-        squares = squared_distances(points[rows], centers)
+        block = points[rows]
+        squares = block @ (-2 * centers.T)
+        squares += (centers**2).sum(axis=1)
         index[rows] = squares.argmin(axis=1)
-        distance[rows] = squares[np.arange(len(squares)), index[rows]]
+        distance[rows] = ((block - centers[index[rows]]) ** 2).sum(axis=1)
     return index, distance
 
 
@@ -36,18 +37,11 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.where(length > 0, length, 1)
 
 
-def group_means(values: np.ndarray, labels: np.ndarray, n_groups: int) -> np.ndarray:
-    """The mean of the rows of `values` in each group; 0 for an empty one."""
-    share = 1 / np.bincount(labels, minlength=n_groups)[labels]
-    columns = np.arange(len(labels) + 1)
-    return sparse.csc_matrix((share, labels, columns), (n_groups, len(labels))) @ values
-
-
-def hull_distance(point: np.ndarray, corners: np.ndarray) -> float:
-    """The distance from a point to the nearest mixture of the corners."""
+def beyond_hull(point: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """The vector to a point from the nearest weighted mean of the corners (corners, dimensions)."""
     offsets = (corners - point).T
     size = np.abs(offsets).max() + TINY
     # With a row of ones, non-negative least squares finds the convex weights up to their scale.
     system = np.vstack([offsets / size, np.ones(len(corners))])
     weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(corners) + 100)[0]
-    return float(np.linalg.norm(offsets @ weights) / weights.sum())
+    return -offsets @ weights / weights.sum()

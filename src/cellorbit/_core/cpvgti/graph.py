@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from .geometry import TINY, squared_distances, unit
+from .geometry import TINY, squared_distances
 from .populations import Populations
 
-#: A gap parts the data if it is this wide, both against their spread and against the populations.
-GAP_SPREADS = 1.0
-GAP_RADII = 3.0
-#: A narrower gap is bridged only where nothing else connects its sides.
-LINK_SPREADS = 0.7
-#: Fewer cells than this, or than this share, are outliers: not a part, nor a branch of their own.
+#: A population's cells reach this many of its standard deviations toward another.
+REACH = 1.5
+#: Cells do not bridge an empty stretch that is longer than this share of the data's spread.
+WIDEST_GAP = 0.5
+#: Without a velocity, cells are taken to cross a gap with this cosine if this share of them lies
+#: beyond it, as at the end of a lineage. A smaller group gets less benefit of the doubt.
+UNKNOWN_COSINE, LARGE_SHARE = 0.3, 0.1
+#: A shorter gap is crossed only where nothing else joins its sides, unless it is shorter than this.
+WIDEST_SHORT_CUT = 0.35
+#: Fewer cells than this, or than this share, make no branch.
 MIN_CELLS = 8
 MIN_SHARE = 0.003
 
@@ -37,53 +41,32 @@ class Graph:
     centers: np.ndarray
     counts: np.ndarray
     radii: np.ndarray
+    #: (populations, dimensions, dimensions): the covariance of each one's cluster.
+    covariances: np.ndarray
     #: Symmetric: every link can be taken both ways, at different weights.
     linked: np.ndarray
     distance: np.ndarray
-    #: Eq. 26, with the Gaussian process's velocity.
+    #: Eq. 26, as expected under the Gaussian process; 0 without a velocity.
     cosine: np.ndarray
     #: Eq. 28; infinite between populations that are not linked.
     weight: np.ndarray
-    #: Antisymmetric: the mean cosine, at both ends, of the cells' own velocity with the step.
-    #: Tests use this, since smoothing would make neighbouring links agree by construction.
-    flow: np.ndarray
-    #: The root mean square cosine of a link with the velocity of a population picked at random.
-    chance: float
 
     def __len__(self) -> int:
         return len(self.centers)
 
     def subgraph(self, nodes: np.ndarray) -> Graph:
         """The graph of these populations alone."""
-        pairs = np.ix_(nodes, nodes)
-        return replace(
-            self,
-            **{name: getattr(self, name)[nodes] for name in ("centers", "counts", "radii")},
-            **{
-                name: getattr(self, name)[pairs]
-                for name in ("linked", "distance", "cosine", "weight", "flow")
-            },
-        )
+        arrays, pairs = list(vars(self).values()), np.ix_(nodes, nodes)
+        return Graph(*(each[nodes] for each in arrays[:4]), *(each[pairs] for each in arrays[4:]))
 
-    def flow_score(self, source: np.ndarray, target: np.ndarray) -> float:
-        """The flow along these steps, in standard deviations of that of unrelated velocities."""
-        length = self.distance[source, target]
-        total = self.flow[source, target] @ length
-        return float(total / (self.chance * np.linalg.norm(length) + TINY))
+    def width(self, direction: np.ndarray) -> float:
+        """The standard deviation of a typical cluster along a unit vector."""
+        return float(np.sqrt(np.median(self.covariances @ direction @ direction)))
 
-    def without_leaps(self, loops: list[np.ndarray]) -> Graph:
-        """The graph without links across empty space, unless they hold it or a loop together.
-
-        An end can be a neighbour of its own root, and would otherwise seem to be early.
-        """
-        keep = (self.distance < self.widest_gap) | _spanning_tree(self.distance)
-        for ring in loops:
-            keep[ring, np.roll(ring, -1)] = keep[np.roll(ring, -1), ring] = True
-        return replace(self, linked=self.linked & keep, weight=np.where(keep, self.weight, np.inf))
-
-    def reversed(self) -> Graph:
-        """The graph with time running backward."""
-        return replace(self, cosine=self.cosine.T, weight=self.weight.T, flow=self.flow.T)
+    @property
+    def flow(self) -> np.ndarray:
+        """Antisymmetric: the mean cosine of the velocity with a step, at its two ends."""
+        return (self.cosine - self.cosine.T) / 2
 
     @property
     def spread(self) -> float:
@@ -93,19 +76,7 @@ class Graph:
     @property
     def radius(self) -> float:
         """The radius of a typical cell's population: the scale of the noise."""
-        return _radius(self.radii, self.counts)
-
-    @property
-    def widest_gap(self) -> float:
-        """The length from which a link crosses empty space."""
-        return max(LINK_SPREADS * self.spread, GAP_RADII * self.radius)
-
-    @property
-    def inward_flow(self) -> np.ndarray:
-        """The `flow` of a velocity that points at the average cell from everywhere."""
-        middle = np.average(self.centers, axis=0, weights=self.counts)
-        cosine = _cosines(self.centers, middle - self.centers, self.distance)
-        return (cosine - cosine.T) / 2
+        return float(np.median(np.repeat(self.radii, self.counts)))
 
     @property
     def sparsity(self) -> np.ndarray:
@@ -153,52 +124,51 @@ def _sparse(weight: np.ndarray) -> sparse.csr_matrix:
 
 
 def fewest_cells(counts: np.ndarray) -> float:
-    """How many cells it takes to be more than outliers."""
+    """How many cells it takes to make a branch."""
     return max(MIN_CELLS, MIN_SHARE * float(counts.sum()))
 
 
 def build_graph(
-    populations: Populations, observed: np.ndarray, smoothed: np.ndarray, settings: Settings
+    populations: Populations, real: np.ndarray, direction: np.ndarray, settings: Settings
 ) -> tuple[Graph, list[np.ndarray]]:
-    """The graph, and the populations of each of its connected parts, largest part first."""
+    """The graph, and the populations of each of its connected parts, largest part first.
+
+    Only the populations in the mask `real` get links. `direction` is (populations, dimensions):
+    the expected unit vector of each one's velocity.
+    """
     centers = populations.centers
     squares = squared_distances(centers, centers)
     squares = (squares + squares.T) / 2
     np.fill_diagonal(squares, 0)
     distance = np.sqrt(squares)
-    cosine, raw = (_cosines(centers, velocity, distance) for velocity in (smoothed, observed))
-    flow = (raw - raw.T) / 2
+    along = direction @ centers.T
+    # Eq. 26, with the sign that makes a step along the velocity positive.
+    cosine = np.clip((along - along.diagonal()[:, None]) / (distance + TINY), -1, 1)
+    widths = populations.widths()
+    gaps = np.maximum(distance - REACH * (widths + widths.T), 0)
 
-    tree = _spanning_tree(distance)
-    # A fast transition leaves a gap too, but the velocity points across it.
-    gaps = distance * np.maximum(1 - np.abs(flow), TINY)
-    parts = _parts(populations, gaps * tree, np.arange(len(centers)))
-    parts.sort(key=lambda nodes: -populations.counts[nodes].sum())
-    together = np.zeros_like(tree)
+    linked = np.zeros(squares.shape, dtype=bool)
+    parts = _parts(populations, distance, gaps, cosine, np.flatnonzero(real)) if real.any() else []
     for nodes in parts:
-        together[np.ix_(nodes, nodes)] = True
-    linked = (_neighbours(squares, settings.n_neighbors) | tree) & together
+        pairs = np.ix_(nodes, nodes)
+        # Cells that move fast leave a gap behind them, so the flow across a gap narrows it.
+        narrowed = gaps[pairs] * (1 - np.abs(cosine - cosine.T)[pairs] / 2)
+        bridged = narrowed <= WIDEST_SHORT_CUT * _spread(centers[nodes], populations.counts[nodes])
+        neighbours = _neighbours(squares[pairs], settings.n_neighbors)
+        linked[pairs] = (neighbours & bridged) | _spanning_tree(distance[pairs])
     np.fill_diagonal(linked, False)
 
     longest = distance[linked].max(initial=TINY)
     mismatch = (1 - cosine) + settings.distance_weight * distance / longest  # eq. 25 and 27
     weight = np.where(linked, settings.scaling * mismatch**settings.scaling, np.inf)  # eq. 28
-    source, target = np.nonzero(linked)
-    unrelated = unit(centers[target] - centers[source]) @ unit(observed).T
-    chance = float(np.sqrt((unrelated**2).sum() / max(unrelated.size, 1))) + TINY
-    counts, radii = populations.counts, populations.radii
-    return Graph(centers, counts, radii, linked, distance, cosine, weight, flow, chance), parts
+    shapes = populations.counts, populations.radii, populations.covariances[populations.clusters]
+    graph = Graph(centers, *shapes, linked, distance, cosine, weight)
+    return graph, sorted(parts, key=lambda nodes: -populations.counts[nodes].sum())
 
 
 def _spanning_tree(distance: np.ndarray) -> np.ndarray:
     tree = csgraph.minimum_spanning_tree(_sparse(distance)).toarray() > 0
     return (tree | tree.T) & ~np.eye(len(tree), dtype=bool)
-
-
-def _cosines(centers: np.ndarray, velocity: np.ndarray, distance: np.ndarray) -> np.ndarray:
-    """Eq. 26, with the sign that makes a step along the velocity positive."""
-    along = unit(velocity) @ centers.T
-    return np.clip((along - along.diagonal()[:, None]) / (distance + TINY), -1, 1)
 
 
 def _neighbours(squares: np.ndarray, k: int) -> np.ndarray:
@@ -220,28 +190,40 @@ def _spread(centers: np.ndarray, counts: np.ndarray) -> float:
     return float(np.sqrt(np.average((offsets**2).sum(axis=1), weights=counts)))
 
 
-def _radius(radii: np.ndarray, counts: np.ndarray) -> float:
-    return float(np.median(np.repeat(radii, counts)))
-
-
 def _parts(
-    populations: Populations, tree: np.ndarray, nodes: np.ndarray, spread: float = 0.0
+    populations: Populations,
+    distance: np.ndarray,
+    gaps: np.ndarray,
+    cosine: np.ndarray,
+    nodes: np.ndarray,
+    spread: float = 0.0,
 ) -> list[np.ndarray]:
-    """Cut the spanning tree at its widest true gap, and go on with each side.
+    """Cut the spanning tree of `nodes` at a gap that cells do not bridge, and go on with each side.
 
     A side that holds most of the cells is measured against its own spread, which a distant cell
     type no longer inflates. A smaller side is not, or it would be cut into ever smaller pieces.
     """
-    counts, radii = populations.counts[nodes], populations.radii[nodes]
-    if 2 * counts.sum() > populations.counts.sum():
-        spread = _spread(populations.centers[nodes], counts)
-    gaps = np.triu(tree[np.ix_(nodes, nodes)])
-    wide = gaps > max(GAP_SPREADS * spread, GAP_RADII * _radius(radii, counts))
-    for source, target in np.argwhere(wide)[np.argsort(-gaps[wide])]:
-        rest = gaps > 0
-        rest[source, target] = False
-        side = csgraph.connected_components(rest, directed=False)[1]
-        if np.bincount(side, counts).min() >= fewest_cells(populations.counts):
-            sides = (_parts(populations, tree, nodes[side == s], spread) for s in (0, 1))
-            return [part for parts in sides for part in parts]
+    if 2 * populations.counts[nodes].sum() > populations.counts.sum() or not spread:
+        spread = _spread(populations.centers[nodes], populations.counts[nodes])
+    pairs = np.ix_(nodes, nodes)
+    tree = np.triu(_spanning_tree(distance[pairs]))
+    wide = tree & (2 * gaps[pairs] > WIDEST_GAP * spread)
+    for ends in np.argwhere(wide)[np.argsort(-gaps[pairs][wide])]:
+        rest = tree.copy()
+        rest[tuple(ends)] = False
+        label = csgraph.connected_components(rest, directed=False)[1]
+        sides, (a, b) = [nodes[label == label[end]] for end in ends], nodes[ends]
+        # A gap counts for less the more a lineage heads across it. One cell type beside the gap
+        # has no course to follow: the side must already be as long as the step.
+        heading = [
+            cosine[step]
+            for side, step in zip(sides, [(a, b), (b, a)], strict=True)
+            if distance[np.ix_(side, side)].max() >= distance[a, b]
+        ]
+        if not cosine.any():
+            share = min(populations.counts[side].sum() for side in sides) / populations.counts.sum()
+            heading = [UNKNOWN_COSINE * min(share / LARGE_SHARE, 1)]
+        if gaps[a, b] * (1 - max(heading, default=0.0)) > WIDEST_GAP * spread:
+            cut = (_parts(populations, distance, gaps, cosine, side, spread) for side in sides)
+            return [part for parts in cut for part in parts]
     return [nodes]

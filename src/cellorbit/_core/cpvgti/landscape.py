@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from .geometry import TINY, hull_distance
+from .geometry import TINY, beyond_hull
 from .graph import Graph, fewest_cells, shortest_paths
 
 #: Of populations about equally novel, the fullest is the tip: cells gather at a fate, and the few
 #: that are on their way between two fates look novel too. This is the power of the cell count.
 FULLNESS = 0.1
+#: A tip's novelty must exceed this many standard deviations of a cluster in the same direction.
+NOVELTY_WIDTHS = 5.5
 
 
 class Landscape:
     """Distances and flow in one connected part, where a loop counts as one point."""
 
     def __init__(self, graph: Graph, loops: list[np.ndarray], direction: np.ndarray) -> None:
-        self.graph = graph
+        self.graph, self.direction = graph, direction
         self.on_loop = self.mask([node for ring in loops for node in ring])
         lengths = graph.lengths
         for ring in loops:
@@ -53,20 +55,24 @@ class Landscape:
         """Which populations are nearer to the tip than the skeleton is."""
         return self.depth[tip] < self.depth[tip, skeleton].min()
 
-    def spur(self, tip: int, skeleton: np.ndarray) -> np.ndarray:
-        """The route from the skeleton out to a tip."""
-        fork = skeleton[self.ridges.cost[skeleton, tip].argmin()]
-        return np.array(self.ridges.route(fork, tip))
+    def mean_flow(self, tip: int, goals: list[int] | np.ndarray) -> float:
+        """The mean evidence of direction on the way from a tip to the nearest of the goals."""
+        route = self.ridges.route(tip, goals[self.ridges.cost[tip, goals].argmin()])
+        length = self.graph.distance[route[:-1], route[1:]]
+        return float(self.direction[route[:-1], route[1:]] @ length / (length.sum() + TINY))
 
-    def is_novel(self, tip: int, skeleton: np.ndarray, least: float) -> bool:
-        """Whether a population lies beyond `least` from the skeleton's convex hull."""
-        return self.most_novel(skeleton, self.mask([tip]), least) is not None
+    def most_distinct(
+        self, skeleton: np.ndarray, allowed: np.ndarray, rise: np.ndarray, least: float
+    ) -> int | None:
+        """The allowed population that stands out most from the skeleton, if by more than `least`.
 
-    def most_novel(self, skeleton: np.ndarray, allowed: np.ndarray, least: float) -> int | None:
-        """The allowed population farthest from the skeleton's convex hull, if beyond `least`."""
+        It stands out by its novelty: its distance from any weighted mean of the states on the
+        skeleton. To that is added its `rise` above its surroundings, up to the same again.
+        """
         graph, best, highest = self.graph, None, 0.0
-        # The distance from the nearest corner bounds that from the hull, and spares most solves.
+        # The distance from the nearest state bounds the novelty, and spares most of the solves.
         bound = graph.distance[:, skeleton].min(axis=1)
+        bound += np.minimum(bound, rise)
         favour = graph.counts**FULLNESS
         merit = np.where(allowed & (bound > least), bound * favour, 0)
         for node in np.argsort(-merit).tolist():
@@ -74,10 +80,22 @@ class Landscape:
                 break
             if graph.counts[self.branch(node, skeleton)].sum() < fewest_cells(graph.counts):
                 continue
-            novelty = hull_distance(graph.centers[node], graph.centers[skeleton])
-            if novelty > least and novelty * favour[node] > highest:
-                best, highest = node, novelty * favour[node]
+            novel = beyond_hull(graph.centers[node], graph.centers[skeleton])
+            novelty = np.linalg.norm(novel)
+            score = novelty + min(novelty, rise[node])
+            if score <= least or score * favour[node] <= highest:
+                continue
+            # What varies within every cluster, such as depth or the cell cycle, makes no branch.
+            if len(skeleton) == 1 or novelty > NOVELTY_WIDTHS * graph.width(novel / novelty):
+                best, highest = node, score * favour[node]
         return best
+
+    def rise(self, height: np.ndarray) -> np.ndarray:
+        """How far each local maximum of a height stands above its surroundings; 0 elsewhere."""
+        rise = np.zeros(len(height))
+        for peak, prominence in prominences(height, self.graph.linked).items():
+            rise[peak] = prominence
+        return rise
 
 
 def potential(lengths: np.ndarray, flow: np.ndarray) -> np.ndarray:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ..circular import difference
+from .genes import WHOLE_SCORE, Agreement, GeneField
 from .geometry import TINY
 from .graph import Graph, shortest_paths
 
-#: Standard deviations by which every half of a ring must flow forward (one-sided p = 0.05). To
-#: this is added the ring's widest gap: a lineage that curls back also flows forward on each half.
-LOOP_SCORE = 1.64
-#: No flow closes a ring across a wider gap. Both are in units of `Graph.widest_gap`.
-MAX_GAP = 1.25
+#: The consensus that every half of a ring needs. It is more than for a lineage, as many are tried.
+LOOP_SCORE = 2.5
 MAX_CANDIDATES = 40
 #: A further loop must keep this share of its length well away from the loops found before.
 NEW_SHARE = 0.2
@@ -22,34 +20,15 @@ PHASE_COHERENCE = 1 / 3
 MAX_PHASE_STEP = 3 * np.pi / 4
 
 
-def circulation(graph: Graph, ring: np.ndarray) -> float:
-    """The `Graph.flow_score` of the worst half of a ring.
-
-    Two lanes that part and meet again also form a ring, and net flow round it is not zero if one
-    lane is the clearer. But one half of that ring flows backward, so each half has to pass: an
-    intersection-union test, whose level is that of one half's.
-    """
-    ahead = np.roll(ring, -1)
-    length, flow = graph.distance[ring, ahead], graph.flow[ring, ahead]
-    middle = (length.cumsum() - length / 2) / length.sum()
-    halves = np.mod(middle - middle[:, None], 1) < 0.5
-    weights = halves * length
-    return float((weights @ flow / np.linalg.norm(weights, axis=1)).min() / graph.chance)
-
-
-def find_loops(graph: Graph, velocity: np.ndarray, phase: np.ndarray | None) -> list[np.ndarray]:
+def find_loops(
+    graph: Graph, genes: GeneField, velocity: np.ndarray, phase: np.ndarray | None
+) -> list[np.ndarray]:
     """The populations of each loop, in the direction of the flow.
 
-    `velocity` is each population's mean velocity, and `phase` its mean of `exp(iθ)` on a fitted
-    cell cycle, if there is one.
+    `velocity` is (populations, dimensions). `phase` is each population's mean of `exp(iθ)` on a
+    fitted cell cycle, if there is one.
     """
-    # An end may lie near its root. Flow across the gap, in the ring's direction, narrows it.
-    gaps = graph.distance * (1 - graph.flow) / (graph.widest_gap + TINY)
-    rings = [
-        ring
-        for ring in _round_trips(graph, gaps < MAX_GAP)
-        if circulation(graph, ring) > LOOP_SCORE + gaps[ring, np.roll(ring, -1)].max()
-    ]
+    rings = [ring for ring in _round_trips(graph) if _circulates(graph, genes, ring)]
     # Of the many rings round one hole, keep the one that carries most cells.
     rings.sort(key=lambda ring: -graph.counts[ring] @ graph.flow[ring, np.roll(ring, -1)])
     if phase is not None:
@@ -61,15 +40,25 @@ def find_loops(graph: Graph, velocity: np.ndarray, phase: np.ndarray | None) -> 
     return loops
 
 
-def _round_trips(graph: Graph, passable: np.ndarray) -> list[np.ndarray]:
+def _circulates(graph: Graph, genes: GeneField, ring: np.ndarray) -> bool:
+    """Whether the genes agree that every half of a ring flows forward.
+
+    Two lanes that part and meet again also form a ring, with a net flow if one lane is the clearer.
+    But one half of that ring flows backward.
+    """
+    agreement = Agreement.along(genes, graph.distance, (ring, np.roll(ring, -1)))
+    return agreement.whole > WHOLE_SCORE and agreement.weakest_half > LOOP_SCORE
+
+
+def _round_trips(graph: Graph) -> list[np.ndarray]:
     """The simple rings, there and back by shortest paths, with the clearest net flow."""
-    paths = shortest_paths(np.where(passable, graph.weight * graph.sparsity, np.inf))
+    paths = shortest_paths(graph.weight * graph.sparsity)
     net, squares = (
         paths.totals(graph.flow * graph.distance),
-        paths.totals((graph.chance * graph.distance) ** 2),
+        paths.totals(graph.distance**2),
     )
     score = np.triu((net + net.T) / (np.sqrt(squares + squares.T) + TINY))
-    pairs = np.argwhere((score > LOOP_SCORE) & np.isfinite(paths.cost + paths.cost.T))
+    pairs = np.argwhere((score > 1e-9) & np.isfinite(paths.cost + paths.cost.T))
     # Many pairs lie on the same ring, and so have the same score.
     _, distinct = np.unique(-score[tuple(pairs.T)].round(9), return_index=True)
     rings = []

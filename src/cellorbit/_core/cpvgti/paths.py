@@ -42,11 +42,10 @@ class Path:
         return self.route[:-1], self.route[1:]
 
 
-def velocity_agreement(graph: Graph, path: Path) -> tuple[float, float]:
-    """The mean cosine of the velocity along a path, and its `Graph.flow_score`."""
+def velocity_agreement(graph: Graph, path: Path) -> float:
+    """The mean cosine of the velocity along a path."""
     length = graph.distance[path.steps]
-    mean = graph.flow[path.steps] @ length / (length.sum() + TINY)
-    return float(mean), graph.flow_score(*path.steps)
+    return float(graph.flow[path.steps] @ length / (length.sum() + TINY))
 
 
 def select_paths(graph: Graph, loops: list[np.ndarray], hints: Hints) -> list[Path]:

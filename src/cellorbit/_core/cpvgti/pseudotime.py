@@ -55,24 +55,21 @@ class Curve:
 
 
 def order_cells(
-    state: np.ndarray, graph: Graph, velocities: np.ndarray, paths: list[Path]
+    state: np.ndarray, member: np.ndarray, graph: Graph, velocities: np.ndarray, paths: list[Path]
 ) -> tuple[np.ndarray, np.ndarray]:
     """For the cells of one connected part: time on each path (NaN off it), and pseudotime.
 
-    A cell is on every path through the nearest population that lies on any path.
+    `state` is (cells, dimensions), and `member` (cells, paths) says which paths a cell is on.
     """
     curves = [
         Curve.through(graph.centers[p.route], velocities[p.route], closed=p.loop) for p in paths
     ]
-    nodes = np.unique(np.concatenate([path.route for path in paths]))
-    passes = np.column_stack([np.isin(nodes, path.route) for path in paths])
-    times = np.full((len(state), len(paths)), np.nan)
-    for start in range(0, len(state), BLOCK_CELLS):
-        block = state[start : start + BLOCK_CELLS].astype(float)
-        member = passes[squared_distances(block, graph.centers[nodes]).argmin(axis=1)]
-        for column, curve in enumerate(curves):
-            cells = np.flatnonzero(member[:, column])
-            times[start + cells, column] = curve.locate(block[cells])
+    times = np.full(member.shape, np.nan)
+    for column, curve in enumerate(curves):
+        cells = np.flatnonzero(member[:, column])
+        for start in range(0, len(cells), BLOCK_CELLS):
+            rows = cells[start : start + BLOCK_CELLS]
+            times[rows, column] = curve.locate(state[rows].astype(float))
 
     for column, curve in enumerate(curves):
         if curve.closed:

@@ -1,16 +1,15 @@
-"""How often each path is found again in a resample of the cells."""
+"""How far each path can be believed: it must recur in resamples, and the genes must agree on it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from .cells import Cells
 from .geometry import TINY, nearest, squared_distances
-from .graph import Graph
-from .paths import Path
+from .paths import Path, on_same_loops
 from .structure import Structure
 
 N_RESAMPLES = 12
@@ -18,41 +17,49 @@ RESAMPLE_SHARE = 0.8
 RESAMPLE_CELLS = 2000
 #: Two paths are the same if their ends are within this share of the path's extent.
 TOLERANCE = 0.3
-#: The score that the flow along a resampled path needs, to count as giving its direction.
-DIRECTION_SCORE = 1.64
-#: The mean cosine that it needs along all paths of a part. The roots were chosen to suit the flow,
-#: so on long paths even noise is significant, with cosines of up to 0.1.
-LEAST_FLOW = 0.125
 
 
 def resamples(
-    refit: Callable[[np.ndarray], Structure], n_cells: int, rng: np.random.Generator
+    refit: Callable[[np.ndarray], Structure], cells: Cells, rng: np.random.Generator
 ) -> list[Structure]:
-    """The structure of each of several random subsets of the cells, with populations of its own."""
+    """The structure of each of several random subsets of the cells, with populations of its own.
+
+    Every subset has a cell of each named root and end, which may be just one cell.
+    """
+    n_cells = len(cells.state)
     size = min(round(RESAMPLE_SHARE * n_cells), RESAMPLE_CELLS)
-    return [refit(np.sort(rng.choice(n_cells, size, replace=False))) for _ in range(N_RESAMPLES)]
+    named = np.array([mask.argmax() for mask in (*cells.roots, *cells.ends)], dtype=int)
+    subsets = (rng.choice(n_cells, size, replace=False) for _ in range(N_RESAMPLES))
+    return [refit(np.union1d(rows, named)) for rows in subsets]
 
 
 def most_typical(candidates: list[Structure], others: list[Structure]) -> Structure:
     """The candidate that shares most of its paths with the others, and they with it."""
 
     def overlap(ours: Structure, theirs: Structure) -> float:
-        shared = _found(ours, theirs.graph, theirs.paths).sum()
-        return shared / max(len(ours.paths), len(theirs.paths))
+        most = max(len(ours.paths), len(theirs.paths))
+        return (_matches(ours, theirs) >= 0).sum() / most if most else 1.0
 
     return max(candidates, key=lambda ours: sum(overlap(ours, o) for o in candidates + others))
 
 
-def path_support(structure: Structure, others: list[Structure], *, oriented: bool) -> np.ndarray:
-    """The share of the resamples that have each path.
+def path_support(structure: Structure, others: list[Structure]) -> np.ndarray:
+    """The share of the resamples that have each path, weighted by the belief in its direction."""
+    support = np.zeros(len(structure.paths))
+    for other in others:
+        # The appended 0 is what a path without a match, at -1, gets.
+        support += np.r_[_direction_beliefs(other), 0][_matches(structure, other)]
+    return support / len(others)
 
-    A resample's path counts only if its velocity runs along it, unless the user `oriented` it.
-    """
-    found = [
-        _found(structure, other.graph, other.paths if oriented else _directed(other))
-        for other in others
+
+def _direction_beliefs(structure: Structure) -> list[float]:
+    """For each path, from 0 to 1. A loop, or a direction that the user gave, needs no more test."""
+    return [
+        1.0 if path.loop or part.oriented else agreement.belief
+        for part in structure.parts
+        for path, agreement in zip(part.paths, part.agreements, strict=True)
+        if path.wanted
     ]
-    return np.mean(found, axis=0)
 
 
 def surplus(structure: Structure, others: list[Structure], *, loop: bool) -> float:
@@ -61,55 +68,31 @@ def surplus(structure: Structure, others: list[Structure], *, loop: bool) -> flo
     return float(np.mean(np.greater(theirs, ours)))
 
 
-def _directed(structure: Structure) -> list[Path]:
-    """The paths that the velocity runs along, in the parts whose paths it runs along as a whole."""
-    paths = []
-    for part in structure.parts:
-        wanted = [path for path in part.paths if path.wanted]
-        whole = _runs_along(part.graph, *np.unique(np.hstack([p.steps for p in wanted]), axis=1))
-        paths += [
-            replace(path, route=part.nodes[path.route])
-            for path in wanted
-            # A loop has had its direction tested already.
-            if path.loop or (whole and part.graph.flow_score(*path.steps) > DIRECTION_SCORE)
-        ]
-    return paths
-
-
-def _runs_along(graph: Graph, source: np.ndarray, target: np.ndarray) -> bool:
-    """Whether the flow on these links is significant, and more than a pull to the average cell.
-
-    Unspliced counts that say nothing give the velocity `constant - γ s`, which points from every
-    tip to the middle, and so suits some paths by itself.
-    """
-    if graph.flow_score(source, target) <= DIRECTION_SCORE:
-        return False
-    flow, pull, length = graph.flow, graph.inward_flow, graph.distance * graph.linked
-    strength = (length * flow * pull).sum() / ((length * pull**2).sum() + TINY)
-    means = (
-        np.average(values[source, target], weights=length[source, target])
-        for values in (flow, flow - max(strength, 0) * pull)
-    )
-    return bool(min(means) > LEAST_FLOW)
-
-
-def _found(structure: Structure, graph: Graph, others: list[Path]) -> np.ndarray:
-    """Which of a structure's paths are among the others, which run through `graph`."""
-    paths = structure.paths
-    gaps = np.array([[_gap(structure.graph, a, graph, b) for b in others] for a in paths])
+def _matches(structure: Structure, other: Structure) -> np.ndarray:
+    """For each path of a structure, its place among the other's paths; -1 if it is not there."""
+    paths, others = structure.paths, other.paths
+    gaps = np.array([[_gap(structure, a, other, b) for b in others] for a in paths])
+    gaps = gaps.reshape(len(paths), len(others))
     # One to one, so that a fate that was missed cannot borrow the path to its neighbour.
     ours, theirs = linear_sum_assignment(np.minimum(gaps, 2 * TOLERANCE))
-    return np.isin(np.arange(len(paths)), ours[gaps[ours, theirs] < TOLERANCE])
+    matches = np.full(len(paths), -1)
+    matches[ours] = np.where(gaps[ours, theirs] < TOLERANCE, theirs, -1)
+    return matches
 
 
-def _gap(graph: Graph, path: Path, other_graph: Graph, other: Path) -> float:
-    """How far apart two paths are, as a share of the first one's extent."""
-    if path.loop != other.loop:
+def _gap(structure: Structure, path: Path, other: Structure, other_path: Path) -> float:
+    """How far a path is from one of another structure, as a share of its own extent.
+
+    A lineage must end where the other does, and start on the other or on a loop that feeds it.
+    """
+    if path.loop != other_path.loop:
         return np.inf
-    ours, theirs = graph.centers[path.route], other_graph.centers[other.route]
+    ours, theirs = structure.graph.centers[path.route], other.graph.centers[other_path.route]
     extent = np.sqrt(squared_distances(ours, ours).max()) + TINY
     if not path.loop:
-        return float(np.linalg.norm(ours[[0, -1]] - theirs[[0, -1]], axis=1).max() / extent)
+        pool = on_same_loops(other_path.route[0], [p.route for p in other.paths if p.loop])
+        start = nearest(ours[:1], np.vstack([theirs, other.graph.centers[pool]]))[1][0] ** 0.5
+        return float(max(start, np.linalg.norm(ours[-1] - theirs[-1])) / extent)
     match, squares = nearest(ours, theirs)
     steps, other_steps = (np.roll(ring, -1, axis=0) - ring for ring in (ours, theirs))
     same_way = (steps * other_steps[match]).sum() > 0

@@ -47,14 +47,25 @@ def fit_kernel(centers: np.ndarray, observed: np.ndarray, counts: np.ndarray) ->
     return kernel
 
 
-def smooth(
+def posterior(
     centers: np.ndarray, observed: np.ndarray, counts: np.ndarray, kernel: Kernel
-) -> np.ndarray:
-    """Eq. 22: the posterior mean velocity at each centre."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Eq. 22: the mean velocity at each centre, and the variance of each of its coordinates."""
     mean = np.average(observed, axis=0, weights=counts)
     prior = _correlation(squared_distances(centers, centers), kernel.length_scale)
     noise = np.diag((kernel.noise_sd / kernel.signal_sd) ** 2 / counts)
-    return mean + prior @ np.linalg.solve(prior + noise, observed - mean)
+    gain = np.linalg.solve(prior + noise, prior).T
+    variance = kernel.signal_sd**2 * np.maximum(1 - (gain * prior).sum(axis=1), 0)
+    return mean + gain @ (observed - mean), variance
+
+
+def expected_direction(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The posterior mean of the velocity's unit vector, to first order.
+
+    It is short where the velocity is uncertain: in sparse populations, and in cells at rest.
+    """
+    squares = (mean**2).sum(axis=1) + mean.shape[1] * variance
+    return mean / (np.sqrt(squares)[:, None] + TINY**3)
 
 
 def _correlation(squares: np.ndarray, length_scale: float) -> np.ndarray:
@@ -65,7 +76,8 @@ def _correlation(squares: np.ndarray, length_scale: float) -> np.ndarray:
 def field_pvalue(velocity: np.ndarray, populations: Populations) -> float:
     """Test that the direction of a cell's velocity is independent of its population.
 
-    The statistic is Pillai's trace, which is χ² when velocities are shuffled between cells.
+    The statistic is Pillai's trace, which is χ² when velocities are shuffled between cells. It
+    catches that, and a constant drift. Noise that was averaged over neighbours passes it.
     """
     directions = unit(velocity)
     basis, sizes, _ = np.linalg.svd(directions - directions.mean(axis=0), full_matrices=False)
