@@ -1,17 +1,15 @@
 """What the benchmarks, and the tests on real data, share.
 
-`CELLORBIT_DATA` names a folder with `cycle/` and `velocity/`; beside it lie `scoring.py`, which
-defines the accuracy measures, and `genes/`.
+`CELLORBIT_DATA` names a folder with `cycle/`, `tissue/` and `velocity/`; beside it lies `genes/`.
 """
 
 import os
-import runpy
 import warnings
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import anndata as ad
+import measures
 import pandas as pd
 
 SORTED = ("mcdavid_h9", "mcdavid_pc3", "buettner_mesc_182", "leng_h1_fucci")
@@ -33,9 +31,8 @@ def gene_list(name):
     return pd.read_csv(data_dir().parent / "genes" / f"{name}.tsv", sep="\t")
 
 
-@cache
 def scoring():
-    return SimpleNamespace(**runpy.run_path(str(data_dir().parent / "scoring.py")))
+    return measures
 
 
 def add_velocity(adata):

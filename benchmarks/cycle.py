@@ -1,9 +1,11 @@
 """How well `tl.cyclum` orders cells, beside scanpy's scores and a PCA of the markers."""
 
 import anndata as ad
+import measures
 import numpy as np
+import reference
 import scanpy as sc
-from _common import SORTED, gene_list, load, print_table, scoring
+from _common import SORTED, gene_list, load, print_table
 from lineages import true_phase
 from scipy import sparse, stats
 from sklearn.decomposition import PCA
@@ -12,6 +14,7 @@ from sklearn.preprocessing import scale
 import cellorbit as co
 
 SEEDS = range(5)
+U2OS = "mahdessian_u2os_fucci_226"
 ENDOCRINE = ["Alpha", "Beta", "Delta", "Epsilon", "Pre-endocrine"]
 
 
@@ -55,39 +58,46 @@ def peer_angles(adata, size_factors=None):
 
 
 def accuracy(adata, fitted):
-    return scoring().arc_accuracy(angle(fitted), adata.obs["stage"])
+    return measures.arc_accuracy(angle(fitted), adata.obs["stage"])
 
 
 def sorted_sets():
     rows = []
-    for name in SORTED:
+    for name in (*SORTED, U2OS):
         adata = load(name)
         stage = adata.obs["stage"].astype(str)
-        fits = [fit(adata, rng=seed) for seed in SEEDS]
-        scores = [accuracy(adata, fitted) for fitted in fits]
-        peers = [scoring().arc_accuracy(peer, stage) for peer in peer_angles(adata)]
-        mixture = np.median([co.metrics.stage_accuracy(angle(f), stage) for f in fits])
-        phase = np.median([(f.obs["cyclum_phase"].astype(str) == stage).mean() for f in fits])
+        fitted = fit(adata)
+        peers = [measures.arc_accuracy(peer, stage) for peer in peer_angles(adata)]
+        mixture = co.metrics.stage_accuracy(angle(fitted), stage)
+        phase = (fitted.obs["cyclum_phase"].astype(str) == stage).mean()
         theirs = (scanpy_scores(adata).obs["phase"].astype(str) == stage).mean()
-        rows.append([name, np.median(scores), np.ptp(scores), *peers, mixture, phase, theirs])
+        rows.append([name, accuracy(adata, fitted), *peers, mixture, phase, theirs])
     rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0)])
-    columns = ["Set", "`arc_accuracy`", "Spread", "scanpy's scores", "Marker PCA"]
+    columns = ["Set", "`arc_accuracy`", "scanpy's scores", "Marker PCA"]
     print_table(rows, [*columns, "`stage_accuracy`", "Phase is right", "scanpy's phase"], 3)
 
 
 def median_over_seeds(measure, adata, **options):
-    return np.median([measure(fit(adata, rng=seed, **options)) for seed in SEEDS], axis=0)
+    # With markers, the fit draws no random number.
+    seeds = SEEDS if options.get("process", "") is None else [0]
+    return np.median([measure(fit(adata, rng=seed, **options)) for seed in seeds], axis=0)
 
 
 def other_truths():
-    error, rows = scoring().circular_error, []
+    error, rows = measures.circular_error, []
     adata, sizes = load("hsiao_ipsc_fucci_101"), "total_molecules"
     truth = adata.obs["true_phase"].to_numpy()
     ours = median_over_seeds(lambda f: error(angle(f), truth), adata, size_factors=sizes)
     rows.append(["hsiao, degrees", ours, *(error(p, truth) for p in peer_angles(adata, sizes))])
 
+    adata = load(U2OS)
+    truth = adata.obs["true_phase"].to_numpy()
+    rows.append(
+        ["U2OS, degrees", *(error(a, truth) for a in (angle(fit(adata)), *peer_angles(adata)))]
+    )
+
     both = ad.concat([load(name) for name in SORTED[:2]], label="line", index_unique="-")
-    peers = [scoring().arc_accuracy(peer, both.obs["stage"]) for peer in peer_angles(both)]
+    peers = [measures.arc_accuracy(peer, both.obs["stage"]) for peer in peer_angles(both)]
     for batch_key in (None, "line"):
         ours = median_over_seeds(lambda f: accuracy(f, f), both, batch_key=batch_key)
         rows.append([f"h9 and pc3, `batch_key={batch_key!r}`", ours, *peers])
@@ -115,7 +125,8 @@ def other_truths():
 
 def tissue_and_verdicts():
     pancreas = load("pancreas_739")
-    fitted, theirs = fit(pancreas), scanpy_scores(pancreas).obs["phase"] != "G1"
+    with reference.left_out("pancreas_739"):
+        fitted, theirs = fit(pancreas), scanpy_scores(pancreas).obs["phase"] != "G1"
     dividing = (fitted.obs["cyclum_cycling"] > 0.5) | (fitted.obs["cyclum_phase"] != "G1")
     types = pancreas.obs["clusters"]
     groups = {"Ductal": types == "Ductal", "Endocrine": types.isin(ENDOCRINE)}
@@ -124,10 +135,11 @@ def tissue_and_verdicts():
 
     real = (*SORTED, "tricycle_neurosphere", "revelio_hela_intronic", "mixology_celseq2_3lines")
     sets = {name: load(name) for name in real}
-    sizes = {"tricycle_neurosphere": "total_umis"}
-    yes = [
-        fit(a, size_factors=sizes.get(name)).uns["cyclum"]["has_cycle"] for name, a in sets.items()
-    ]
+    yes = []
+    for name, adata in sets.items():
+        with reference.left_out(name):
+            fitted = fit(adata, size_factors=reference.SIZE_FACTORS.get(name))
+        yes.append(fitted.uns["cyclum"]["has_cycle"])
     rows = [["Real cycling cells, with markers", f"{sum(yes)} of {len(yes)}"]]
     shuffle, simulate = np.random.default_rng(0).permuted, co.datasets.simulate_trajectory
     shapes = [simulate(shape=shape, rng=seed) for shape in ("line", "tree") for seed in SEEDS]
@@ -189,7 +201,8 @@ def robustness():
 def enrichment():
     annotated, rows = set(gene_list("go0007049_human")["human_symbol"]), []
     for name in ("buettner_mesc_182", "leng_h1_fucci", "revelio_hela_intronic", "pancreas_739"):
-        genes = co.get.cycle_genes(fit(load(name))).dropna(subset="peak")
+        with reference.left_out(name):
+            genes = co.get.cycle_genes(fit(load(name))).dropna(subset="peak")
         known = genes.index.str.upper().isin(annotated)
         p = stats.hypergeom.sf(known[:100].sum() - 1, len(known), known.sum(), 100)
         rows.append([name, known[:100].mean(), known.mean(), f"{p:.0e}"])

@@ -59,11 +59,16 @@ def profiles(name, symbols):
     return np.where(rows[:, None] < 0, np.nan, fitted[rows])
 
 
+def build_start():
+    """A table that knows nothing, so that the fit guesses from the published peaks."""
+    return pd.DataFrame(np.nan, markers.marker_table("cell_cycle").index, prior.PROFILE)
+
+
 @cache
 def build(without=None):
     """The table from all the sources, or from all but one."""
     peaks = markers.marker_table("cell_cycle")["peak"]
-    table = pd.DataFrame(np.nan, peaks.index, prior.PROFILE)
+    table = build_start()
     for _ in range(N_ROUNDS):
         with using(table), patch.object(prior, "REFERENCE_SD", LOOSE_SD):
             found = np.stack([profiles(name, peaks.index) for name in SOURCES if name != without])

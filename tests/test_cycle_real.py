@@ -42,6 +42,14 @@ def test_two_lines_share_one_circle(real, batch_key, least):
     assert real.scoring().arc_accuracy(angles(adata), adata.obs["stage"]) > least
 
 
+@pytest.mark.parametrize("phase", ["G1", "S", "G2M"])
+@pytest.mark.parametrize("name", ["mixology_celseq2_3lines", "revelio_hela_intronic"])
+def test_one_phase_of_a_line_is_not_spread_round_the_circle(real, name, phase):
+    adata = co.tl.cyclum(real.load(name), copy=True)
+    alone = co.tl.cyclum(adata[adata.obs["cyclum_phase"] == phase], copy=True).obs["cyclum_phase"]
+    assert (alone.notna() & (alone != phase)).mean() < 0.35
+
+
 def test_subclones_do_not_move_the_angles(real):
     adata = co.tl.cyclum(real.load("leng_h1_fucci"), copy=True)
     tumour = co.datasets.virtual_tumor(adata, n_genes=1600, n_cycle_genes=90)

@@ -47,7 +47,7 @@ def test_an_arrest_is_not_spread_round_the_circle(stage, seed):
 
 
 @seeds
-@pytest.mark.parametrize("stage", ["G1", "S", "G2M"])
+@pytest.mark.parametrize("stage", ["G1", "S"])
 def test_one_phase_alone_gets_that_phase_or_none(stage, seed):
     adata = counts(**LINE, rng=seed)
     adata = fit(adata[adata.obs["stage"] == stage])

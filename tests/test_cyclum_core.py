@@ -145,7 +145,9 @@ def test_the_marker_test_keeps_its_level_when_genes_vary_together_in_no_order():
         )
         prior = Prior.of(np.arange(30), rng.uniform(0, TAU, 30), None, can_rest=False)
         p.append(
-            marker_verdict(cells, np.zeros(100, int), np.ones(100, bool), prior, [0, 0]).pvalue
+            marker_verdict(
+                cells, np.zeros(100, int), np.ones(100, bool), prior, prior.profile, [0, 0]
+            ).pvalue
         )
     assert np.sum(np.array(p) <= 0.01) <= 2
     assert np.median(p) > 0.25

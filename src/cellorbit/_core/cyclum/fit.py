@@ -111,8 +111,8 @@ def fit_cyclum(
     controls = Controls.fit(block, counts.size[judged])
     if mixture is not None and prior is not None:
         sample = Counts(Rows(block), counts.size[judged], counts.detected[judged])
-        shared = array(mixture.shared)
-        verdict = marker_verdict(sample, problem.batch[judged], cycling[judged], prior, shared)
+        fitted = array(mixture.profile), array(mixture.shared)
+        verdict = marker_verdict(sample, problem.batch[judged], cycling[judged], prior, *fitted)
     block = block if len(cells) == len(judged) else block[np.isin(judged, cells)]
     logs = log_normalised(block, counts.size[cells])
     regression = GeneRegression(logs, problem.batch[cells], device)

@@ -28,6 +28,8 @@ OPEN = 0.06
 #: The least amplitude, relative to the prior's. The reference's centre is no surer than this, so a
 #: smaller ring may as well be the scatter of cells in one phase.
 LEAST_AMPLITUDE = 1 / 6
+#: The standard errors by which the circle must miss the reference's centre, to be refused.
+OFF_CENTRE = 2.0
 ONE_PHASE = ", as in cells of one phase, which `tl.project_cycle` can place on a fit of all phases"
 #: Pooling cells dilutes the markers, flattens their swing, and averages out the overdispersion of
 #: all genes. The product of the three is 0.1 or more in single cells, and near 0.01 in pools of 15.
@@ -58,12 +60,18 @@ class Verdict:
 
 
 def marker_verdict(
-    counts: Counts, batch: np.ndarray, cycling: np.ndarray, prior: Prior, shared: np.ndarray
+    counts: Counts,
+    batch: np.ndarray,
+    cycling: np.ndarray,
+    prior: Prior,
+    profile: np.ndarray,
+    shared: np.ndarray,
 ) -> Verdict:
     """Whether the markers of some cells vary together as their peaks predict, and round a loop.
 
     The test permutes the peaks, which keeps every correlation in the data. What passes it and still
-    cannot give a phase gets a p-value of 1. `shared` is the fitted `MarkerModel.shared`.
+    cannot give a phase gets a p-value of 1. `profile` and `shared` are the fitted
+    `MarkerModel`'s.
     """
     level, amplitude = shared[0], 1 + shared[1]
     if prior.can_rest and np.exp(level) * abs(amplitude) * _overdispersion(counts) < POOLED:
@@ -86,9 +94,25 @@ def marker_verdict(
     spreads = [_spread(view, peaks) for view in views]
     if amplitude < LEAST_AMPLITUDE or all(along < FAINTEST for along, _ in spreads):
         return Verdict(1.0, f"the markers swing too little for a whole cycle{ONE_PHASE}")
+    if _misses_centre(profile, prior, amplitude):
+        return Verdict(1.0, f"the markers' circle is small and far to one side{ONE_PHASE}")
     if all(across < OPEN * along for along, across in spreads):
         return Verdict(1.0, f"the markers follow one open trend, and no loop{ONE_PHASE}")
     return Verdict(pvalue, "")
+
+
+def _misses_centre(profile: np.ndarray, prior: Prior, amplitude: float) -> bool:
+    """Whether the reference's centre surely lies outside the fitted circle.
+
+    Cells of one phase have their genes' means displaced along the genes' curves at that phase.
+    """
+    design = np.column_stack([np.ones(len(profile)), prior.profile[:, :3]])
+    design[:, 1] -= design[:, 1].mean()
+    weights, offsets = np.linalg.pinv(design)[2:], profile[:, 0] - prior.profile[:, 0]
+    centre, scatter = weights @ offsets, residual(offsets, orthonormal(design)).std()
+    distance = np.linalg.norm(centre)
+    error = scatter * np.linalg.norm(centre @ weights) / max(distance, 1e-9)
+    return bool(distance > amplitude + OFF_CENTRE * error)
 
 
 def _overdispersion(counts: Counts) -> float:
