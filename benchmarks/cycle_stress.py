@@ -1,4 +1,4 @@
-"""Does a cell keep its place, whatever its company, depth, scale and marker list? And why?
+"""Whether a cell keeps its place in other company, at other depths and on other scales, and why.
 
     python benchmarks/cycle_stress.py [situations] [ablation]
 
@@ -57,7 +57,7 @@ def mostly_g1(seeds):
 
 
 def wrong_alone(sets):
-    """The share of cells with a wrong phase, and of samples with none, when a phase is fitted alone."""
+    """With each phase fitted alone: the share of cells with a wrong one, and of fits with none."""
     found = [(phase(fit(adata[labels == p])), p) for adata, labels in sets for p in PHASES]
     wrong = [np.mean(np.isin(calls, PHASES) & (calls != p)) for calls, p in found]
     return np.mean(wrong), np.mean([not np.isin(calls, PHASES).any() for calls, _ in found])

@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 
 
 def arc_accuracy(angle, stage):
-    """The share of cells in their sorted stage, under the best cut of the circle into three arcs."""
+    """The share of cells in their sorted stage, under the best cut of the circle in three."""
     angle = np.round(np.asarray(angle, dtype=float) % (2 * np.pi), 6)
     if np.isnan(angle).any():
         raise ValueError("Every cell needs an angle.")
