@@ -5,6 +5,7 @@ from cycle_data import TISSUE, angles, array, counts, fitted, logs, with_matrix
 from scipy import stats
 
 import cellorbit as co
+from cellorbit._core.cyclum.comparison import arc_probabilities
 
 QVALS = ["amplitude_qval", "peak_qval"]
 
@@ -96,6 +97,15 @@ def test_a_fifth_of_the_depth_changes_neither_phases_nor_amplitudes(seed):
     assert co.get.cycle_comparison(adata, table="shares")["change"].abs().max() < 0.06
 
 
+def test_arc_probabilities_are_those_of_a_wrapped_normal():
+    rng, starts = np.random.default_rng(0), np.array([5.5, 1.0, 3.0])
+    angle, sd = rng.uniform(0, 2 * np.pi, 20), rng.uniform(0.05, 2.5, 20)
+    draws = rng.normal(angle, sd, (40_000, 20)) % (2 * np.pi)
+    arc = np.digitize(draws, np.sort(starts)) % 3
+    expected = np.column_stack([(arc == own).mean(axis=0) for own in range(3)])
+    np.testing.assert_allclose(arc_probabilities(angle, sd, starts), expected, atol=0.012)
+
+
 def test_a_rhythm_that_is_lost_or_reversed_is_found():
     adata = experiment(0, scatter=0.05)
     drug, (lost, turned) = (adata.obs["arm"] != "ctrl").to_numpy(), adata.var_names[-2:]
@@ -142,7 +152,7 @@ def test_shares_are_means_over_samples_with_a_t_test():
     co.tl.compare_cycle(adata, "arm", sample_key="sample")
     table = co.get.cycle_comparison(adata, table="shares")
     found = table[table["state"] == "cycling"]
-    shares = (adata.obs["cyclum_cycling"] > 0.5).groupby(adata.obs["sample"]).mean()
+    shares = adata.obs["cyclum_cycling"].astype(float).groupby(adata.obs["sample"]).mean()
     shares = shares.to_numpy().reshape(2, 3)
     np.testing.assert_allclose(found["share"], shares.mean(axis=1))
     np.testing.assert_allclose(found["sem"], stats.sem(shares, axis=1))

@@ -20,6 +20,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import optimize, special
 
+from .lowrank import reciprocal
 from .regression import indicators
 
 LEVEL = 0.95
@@ -235,6 +236,22 @@ def _summary(
         "upper": found.effect + margin,
         "pval": found.pval,
     }
+
+
+def sample_means(
+    values: np.ndarray, weights: np.ndarray, sample: np.ndarray, n_samples: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(samples, features) weighted means of (cells, features) values, and their variances.
+
+    A value of weight 0 may be NaN. A sample with no weight has NaN.
+    """
+    member, values = indicators(sample, n_samples), np.nan_to_num(values)
+    total = member @ weights
+    pooled = (weights * values).sum(axis=0) * reciprocal(total.sum(axis=0))
+    # The spread of all samples' cells, scaled to each sample's own sum of weights.
+    spread = ((weights * (values - pooled)) ** 2).sum(axis=0) * reciprocal(total.sum(axis=0))
+    total = np.where(total > 0, total, np.nan)
+    return member @ (weights * values) / total, spread / total
 
 
 def shares_of(counts: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

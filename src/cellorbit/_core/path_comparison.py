@@ -59,22 +59,6 @@ def forks(on_path: np.ndarray, end: np.ndarray) -> Iterator[tuple[np.ndarray, np
             yield paths, committed
 
 
-def mean_times(
-    times: np.ndarray, weights: np.ndarray, sample: np.ndarray, n_samples: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """(samples, paths) weighted means of (cells, paths) times, and their variances.
-
-    The weights are 0 off the path. A sample with no cell on a path has NaN.
-    """
-    member, times = indicators(sample, n_samples), np.nan_to_num(times)
-    total = member @ weights
-    pooled = (weights * times).sum(axis=0) * reciprocal(total.sum(axis=0))
-    # The spread of all samples' cells, scaled to each sample's own sum of weights.
-    spread = ((weights * (times - pooled)) ** 2).sum(axis=0) * reciprocal(total.sum(axis=0))
-    total = np.where(total > 0, total, np.nan)
-    return member @ (weights * times) / total, spread / total
-
-
 @dataclass(frozen=True)
 class PathSums:
     """One path's linear expression, summed over cells."""

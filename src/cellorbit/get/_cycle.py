@@ -88,7 +88,8 @@ def cycle_comparison(
     `"shares"`
         For the cell cycle, by `state`: `n_samples`, `n_cells`, the samples' mean `share` with its
         `sem`, and its `change`. The states are `cycling`; scanpy's `G1`, `S` and `G2M`, which add
-        up to 1; and the two parts of that G1, `G0` and `cycling G1`.
+        up to 1; and the two parts of that G1, `G0` and `cycling G1`. Each cell counts with its
+        probabilities, so the shares differ a little from counts of `obs["cyclum_phase"]`.
     `"genes"`
         For each `gene`, best first, among cycling cells: `amplitude`, `reference_amplitude` and
         `amplitude_change` in log expression; `peak`, `reference_peak` and `peak_shift` in radians,

@@ -116,12 +116,16 @@ def compare_cycle(
     first, counts = panels.axes[0], record["histograms"]
     x = (np.arange(-1, counts.shape[1] + 1) + 0.5) / counts.shape[1]
     density = smoothed(counts, np.median(counts.sum(axis=1)), periodic=True)
-    density = density * counts.shape[1] / design["n_cells"].to_numpy()[:, None]
+    density = (
+        density * counts.shape[1] / design[["n_cells"]].where(design[["n_cells"]] > 0).to_numpy()
+    )
     density = np.pad(density, [(0, 0), (1, 1)], mode="wrap")
     for name, color in zip(groups.names, groups.colors, strict=True):
         own = density[(design["group"] == name).to_numpy()]
         first.plot(x * cycle.period, own.T, color=color, lw=0.5, alpha=0.6, label="_sample")
-        first.plot(x * cycle.period, own.mean(axis=0), color=color, lw=1.8, label=name, zorder=3)
+        first.plot(
+            x * cycle.period, np.nanmean(own, axis=0), color=color, lw=1.8, label=name, zorder=3
+        )
     cycle.mark_axis(first, lines=True)
     cycle.caution(first)
     first.set(xlabel=cycle.label, ylabel="Density of cells", ylim=(0, None))

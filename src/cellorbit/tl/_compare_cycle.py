@@ -9,14 +9,20 @@ import pandas as pd
 
 from .. import _log
 from .._adata.columns import listing, obs_column
-from .._adata.cyclum import PHASES, read_angles, require_angles
+from .._adata.cyclum import read_angles, require_angles
 from .._adata.experiment import N_BINS, Experiment
 from .._adata.keys import CyclumKeys
 from .._adata.matrices import reread_expression
 from .._adata.results import check_key, store
-from .._core.between_samples import compare_means, histograms, shares_of
+from .._core.between_samples import compare_means, histograms, sample_means
 from .._core.circular import TAU, wrap
-from .._core.cyclum.comparison import MIN_CELLS, Sinusoids, compare_rhythms, fit_samples
+from .._core.cyclum.comparison import (
+    MIN_CELLS,
+    Sinusoids,
+    arc_probabilities,
+    compare_rhythms,
+    fit_samples,
+)
 from .._core.regression import indicators
 
 if TYPE_CHECKING:
@@ -96,9 +102,15 @@ def compare_cycle(
     sample, scaled = np.where(cycling, experiment.sample, -1), expression.survey.floor.min() < 0
     fits = fit_samples(expression.rows, angle, sample, n_samples, scaled=scaled)
     uns = _compare_genes(adata, fits, experiment)
+    keys = CyclumKeys(key)
+    sd, chance = (
+        obs_column(adata, name, allow_missing=True).to_numpy(dtype=float)
+        for name in (keys.sd, keys.cycling)
+    )
     if "phases" in record:
-        uns |= _compare_shares(adata, key, cycling, experiment)
-    counts = histograms(angle / TAU, cycling, experiment.sample, n_samples, N_BINS)
+        uns |= _compare_shares(angle, sd, chance, record["phases"], experiment)
+    counts = histograms(angle / TAU, chance, experiment.sample, n_samples, N_BINS)
+    n_placed = np.bincount(experiment.sample[np.isfinite(angle)], minlength=n_samples)
 
     messages = experiment.cautions()
     if left_out := n_samples - len(fits.samples):
@@ -110,7 +122,7 @@ def compare_cycle(
         )
     uns |= {
         "params": {"key": key} | experiment.params | expression.params,
-        "design": experiment.samples.assign(n_cells=np.bincount(experiment.sample)),
+        "design": experiment.samples.assign(n_cells=n_placed),
         "histograms": counts.astype(np.float32),
         "warnings": messages,
     }
@@ -140,16 +152,24 @@ def _compare_genes(adata: AnnData, fits: Sinusoids, experiment: Experiment) -> d
 
 
 def _compare_shares(
-    adata: AnnData, key: str, cycling: np.ndarray, experiment: Experiment
+    angle: np.ndarray,
+    sd: np.ndarray,
+    cycling: np.ndarray,
+    phases: pd.DataFrame,
+    experiment: Experiment,
 ) -> dict[str, Any]:
-    """The shares of the cell cycle's states, by group and by sample."""
-    phase = obs_column(adata, CyclumKeys(key).phase, allow_missing=True).astype(object)
-    known = phase.notna().to_numpy()
-    states = {"cycling": cycling} | {name: (phase == name).to_numpy() for name in PHASES}
-    states |= {"G0": known & ~cycling, "cycling G1": states["G1"] & cycling}
-    member = indicators(experiment.sample, len(experiment.samples)).astype(int)
-    n_cells = np.repeat((member @ known)[:, None], len(states), axis=1)
-    share, noise = shares_of(member @ np.column_stack(list(states.values())), n_cells)
+    """The shares of the cell cycle's states, by group and by sample; `cycling` is a probability."""
+    arcs = arc_probabilities(np.nan_to_num(angle), np.nan_to_num(sd), phases["start"].to_numpy())
+    own = dict(zip(phases.index, cycling * arcs.T, strict=True))
+    states = {"cycling": cycling} | own | {"G0": 1 - cycling, "cycling G1": own["G1"]}
+    states["G1"] = states["G0"] + states["cycling G1"]
+    values = np.column_stack(list(states.values()))
+    known = np.broadcast_to(np.isfinite(angle)[:, None], values.shape).astype(float)
+    sample, n_samples = experiment.sample, len(experiment.samples)
+    share, noise = sample_means(values, known, sample, n_samples)
+    n_cells = (indicators(sample, n_samples) @ known).astype(int)
+    # One more cell could have been in any state, however alike the others are.
+    noise += 1 / np.maximum(n_cells, 1) ** 2 / n_samples
     names = pd.DataFrame({"state": list(states)})
     shares = experiment.by_group(names, n_cells, compare_means(share, noise, experiment.design))
     return {

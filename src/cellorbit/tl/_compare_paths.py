@@ -15,13 +15,18 @@ from .._adata.keys import CpvgtiKeys
 from .._adata.matrices import Expression, Scale, read_expression
 from .._adata.path_cells import clock_times
 from .._adata.results import check_key, read_result, store
-from .._core.between_samples import compare_composition, compare_means, histograms, shares_of
+from .._core.between_samples import (
+    compare_composition,
+    compare_means,
+    histograms,
+    sample_means,
+    shares_of,
+)
 from .._core.path_comparison import (
     ENDS,
     STARTS,
     compare_genes,
     forks,
-    mean_times,
     sum_paths,
 )
 from .._core.regression import indicators, q_values
@@ -174,7 +179,7 @@ def _compare_cells(
     # A cell of a trunk counts for each lineage as far as it is likely to follow it.
     fate = frame(adata.obsm[CpvgtiKeys(key).fates])[list(ids)].to_numpy(dtype=float)
     weights = np.where(on_path, np.nan_to_num(fate), 0)
-    time, noise = mean_times(times, weights, sample, n_samples)
+    time, noise = sample_means(times, weights, sample, n_samples)
     n_cells = member @ on_path
     progression = experiment.by_group(names, n_cells, compare_means(time, noise, experiment.design))
     values = {"n_cells": n_cells, "pseudotime": time, "n_committed": n_committed, "share": share}

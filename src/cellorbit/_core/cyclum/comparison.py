@@ -1,11 +1,11 @@
-"""Each gene's rhythm in each sample, and its differences between conditions."""
+"""The cells' phases, each gene's rhythm in each sample, and its differences between conditions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from ..between_samples import LEVEL, Design, compare_samples, gene_prior
 from ..blocks import Rows
@@ -27,6 +27,17 @@ WORST_COVERAGE = 4.0
 BUMP_SCALES = np.array([0.5, 1, 2, 4])
 #: In standard errors: the amplitude that shows a rhythm, and that which then gives a group a peak.
 RHYTHMIC_Z, PEAK_Z = 5.0, 3.0
+
+
+def arc_probabilities(angle: np.ndarray, sd: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """(cells, arcs) probabilities of a wrapped normal, for arcs that follow each other round.
+
+    The likeliest arc alone would depend on depth: cells with few counts drift to the commonest.
+    """
+    edges = starts[0] + np.r_[wrap(starts - starts[0]), TAU]
+    away, sd = edges - angle[:, None], np.clip(sd, 1e-6, np.pi)[:, None]
+    mass = np.diff(sum(special.ndtr((away + turn * TAU) / sd) for turn in range(-3, 3)), axis=1)
+    return mass / mass.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
