@@ -51,6 +51,14 @@ def test_null_genes_stay_null(nuisance):
     assert 0.005 < np.mean(np.array(p) < 0.05) < 0.07
 
 
+def test_a_rare_gene_is_not_called_lost_where_a_shallow_group_has_no_count_of_it():
+    adata, drug, rng = study()
+    adata.X[:, :80] = rng.poisson(0.1, (adata.n_obs, 80))
+    adata.X = rng.binomial(adata.X.astype(int), np.where(drug, 0.1, 1)[:, None])
+    genes = compare(adata)[2]
+    assert (genes["pval"][genes["gene"].isin(adata.var_names[:80])] < 0.05).mean() < 0.1
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_thinned_fate_is_found_at_its_size(seed):
     adata, drug, rng = study(seed)

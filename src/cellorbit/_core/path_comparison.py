@@ -145,11 +145,15 @@ def relative_levels(sums: PathSums, design: Design) -> Iterator[Levels]:
         ]
         size = np.median(observed[:, best] * reciprocal(expected[:, best]), axis=1)
         samples = (n_cells.sum(axis=1) >= MIN_CELLS) & (size > 0)
-        # A shallow group is noisier than the rest, and a silent one has no variance of its own.
+        # A shallow group is noisier than the rest. Where it has no count of a gene, its own cells
+        # do not show that, but the noise of counting is there all the same.
         noise = n_cells @ pooled[steps]
         for group in range(design.n_groups):
             its = design.group == group
-            noise[its] = np.maximum(noise[its], n_cells[its] @ own[group, steps])
+            count = _one_count(observed[its].sum(axis=0), errors[group, steps].sum(axis=0), total)
+            noise[its] = np.max(
+                [noise[its], n_cells[its] @ own[group, steps], count * expected[its]], axis=0
+            )
 
         kept, n = np.ix_(samples, genes), n_cells.sum(axis=1)[samples]
         mean = total[genes] / max(n_cells.sum(), 1)
@@ -158,6 +162,16 @@ def relative_levels(sums: PathSums, design: Design) -> Iterator[Levels]:
         yield Levels(
             samples, genes, values, noise[kept] / unit**2, n / (n + HALF_WEIGHT_CELLS), mean
         )
+
+
+def _one_count(sums: np.ndarray, errors: np.ndarray, overall: np.ndarray) -> float:
+    """What one count is worth after normalising: the variance over the mean of the weaker genes.
+
+    The arrays are (genes,): a group's expression and squared errors, and all cells' expression.
+    """
+    (seen,) = np.nonzero(sums > 0)
+    weaker = seen[np.argsort(overall[seen], kind="stable")[: len(seen) // 2]]
+    return float(np.median(errors[weaker] / sums[weaker])) if len(weaker) else 0.0
 
 
 def compare_genes(sums: PathSums, design: Design) -> Iterator[dict[str, np.ndarray]]:

@@ -74,9 +74,9 @@ def path_comparison(
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="line")
     >>> adata.obs["mouse"] = np.arange(600) % 6
     >>> adata.obs["diet"] = np.where(adata.obs["mouse"] < 3, "chow", "fat")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> co.tl.compare_paths(adata, "diet", sample_key="mouse")  # doctest: +SKIP
-    >>> co.get.path_comparison(adata, table="progression")[["group", "n_samples"]]  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> co.tl.compare_paths(adata, "diet", sample_key="mouse")
+    >>> co.get.path_comparison(adata, table="progression")[["group", "n_samples"]]
       group  n_samples
     0  chow          3
     1   fat          3

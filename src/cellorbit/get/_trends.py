@@ -65,9 +65,9 @@ def gene_trends(
     Examples
     --------
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="line")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> trend = co.get.gene_trends(adata, genes="true_geodesic")  # doctest: +SKIP
-    >>> bool(trend["mean"].corr(trend["pseudotime"]) > 0.9)  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> trend = co.get.gene_trends(adata, genes="true_geodesic")
+    >>> bool(trend["mean"].corr(trend["pseudotime"]) > 0.9)
     True
     """
     names, chosen = as_list(genes), require_paths(Paths.read(adata, key, paths))

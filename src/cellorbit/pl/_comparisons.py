@@ -181,9 +181,9 @@ def compare_paths(
     >>> adata = co.datasets.simulate_trajectory(900, n_genes=160, shape="bifurcation")
     >>> adata.obs["mouse"] = np.arange(900) % 6
     >>> adata.obs["diet"] = np.where(adata.obs["mouse"] < 3, "chow", "fat")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> co.tl.compare_paths(adata, "diet", sample_key="mouse")  # doctest: +SKIP
-    >>> progression, fates = co.pl.compare_paths(adata)  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> co.tl.compare_paths(adata, "diet", sample_key="mouse")
+    >>> progression, fates = co.pl.compare_paths(adata)
     """
     record, loc = read_result(adata, key, "compare_paths"), read_legend_loc(legend_loc)
     progression = get.path_comparison(adata, table="progression", key=key)

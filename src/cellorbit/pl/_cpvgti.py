@@ -100,9 +100,9 @@ def cpvgti(
     Examples
     --------
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> ax = co.pl.cpvgti(adata, legend_loc="on data")  # doctest: +SKIP
-    >>> axes = co.pl.cpvgti(adata, per_path="fate")  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> ax = co.pl.cpvgti(adata, legend_loc="on data")
+    >>> axes = co.pl.cpvgti(adata, per_path="fate")
     """
     chosen = paths_to_draw(adata, key, paths)
     embedding, loc = read_embedding(adata, basis), read_legend_loc(legend_loc, on_map=True)

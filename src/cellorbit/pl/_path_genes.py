@@ -79,9 +79,9 @@ def gene_trends(
     Examples
     --------
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
     >>> adata.obs["sex"] = np.tile(["female", "male"], 300)
-    >>> axes = co.pl.gene_trends(adata, genes="true_progress", groupby="sex")  # doctest: +SKIP
+    >>> axes = co.pl.gene_trends(adata, genes="true_progress", groupby="sex")
     """
     chosen, loc = _read_paths(adata, key, paths), read_legend_loc(legend_loc)
     if genes is None:
@@ -180,8 +180,8 @@ def path_heatmap(
     Examples
     --------
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> ax = co.pl.path_heatmap(adata, paths="Neuron", n_genes=12)  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> ax = co.pl.path_heatmap(adata, paths="Neuron", n_genes=12)
     """
     chosen = _read_paths(adata, key, paths)
     if genes is None:

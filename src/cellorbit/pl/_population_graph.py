@@ -79,8 +79,8 @@ def population_graph(
     Examples
     --------
     >>> adata = co.datasets.simulate_trajectory(600, n_genes=160, shape="bifurcation")
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> ax = co.pl.population_graph(adata)  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> ax = co.pl.population_graph(adata)
     """
     paths, keys = Paths.read(adata, key), CpvgtiKeys(key)
     record = paths.record

@@ -92,10 +92,10 @@ def compare_paths(
     >>> adata.obs["genotype"] = np.where(adata.obs["mouse"] < 3, "control", "knockout")
     >>> lost = (adata.obs["genotype"] == "knockout") & (adata.obs["clusters"] == "Glia")
     >>> adata = adata[~lost].copy()
-    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")  # doctest: +SKIP
-    >>> co.tl.compare_paths(adata, "genotype", sample_key="mouse")  # doctest: +SKIP
-    >>> fates = co.get.path_comparison(adata, table="fates")  # doctest: +SKIP
-    >>> fates.query("change < 0 and qval < 0.05")["label"].tolist()  # doctest: +SKIP
+    >>> co.tl.cpvgti(adata, vkey=None, groupby="clusters", root="Progenitor")
+    >>> co.tl.compare_paths(adata, "genotype", sample_key="mouse")
+    >>> fates = co.get.path_comparison(adata, table="fates")
+    >>> fates.query("change < 0 and qval < 0.05")["label"].tolist()
     ['Progenitor → Glia']
     """
     check_key(adata, key_added, "compare_paths")
