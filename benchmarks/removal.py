@@ -130,7 +130,7 @@ def ablation():
         "No bound on the difference": {"PLAUSIBLE_SD": 1e3},
         "Neither of those two": {"NEAR": 1e6, "FAR": 2e6, "PLAUSIBLE_SD": 1e3},
         "No strong axes of identity": {"STRONG": 1e9},
-        "No first PCA": {"PHASE_SHARE": -1},
+        "No first PCA": {"UNCLUMPED_SHARE": 9},
         "One group of dividing cells": {"MAX_GROUPS": 1},
         "No own place on the curve": {"N_OWN_TERMS": 0},
         "No shrinkage": {"shrink": least_squares},

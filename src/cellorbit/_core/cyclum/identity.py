@@ -18,9 +18,10 @@ RHYTHMIC_SHARE = 0.02
 #: An axis separates kinds of cell if it has this many times the variance of the largest that noise
 #: gives, and this share of all variance. Weaker ones often are proliferation itself.
 STRONG, STRONG_SHARE = 2.0, 0.01
-#: An axis of which one sinusoid explains this share is the cycle, however strong it is. But a cycle
-#: has no gaps: an axis stays if two clumps hold more of its variance than a sinusoid's 81%.
-PHASE_SHARE, CLUMPED_SHARE = 0.45, 0.87
+#: Cell types form clumps, and a cycle has no gaps. So the more clumped an axis is, the more of it
+#: may follow the phase before it counts as the cycle: nothing at this share of its variance between
+#: two clumps (a normal distribution has 0.64), and then so much more for each further step.
+UNCLUMPED_SHARE, PHASE_PER_CLUMPING = 0.6, 2.0
 #: Dividing cells needed for each strong axis, and for each group.
 CELLS_PER_AXIS, CELLS_PER_GROUP = 10, 25
 MAX_GROUPS = 6
@@ -79,7 +80,7 @@ def find_identity(
     cycling = Sample(values[dividing])
     kinds = cycling.block @ loadings[:, :n_strong]
     by_phase = explained_shares(Sample(kinds), waves[:, :2])
-    kinds = kinds[:, (by_phase < PHASE_SHARE) | (_clumped_shares(kinds) > CLUMPED_SHARE)]
+    kinds = kinds[:, by_phase < PHASE_PER_CLUMPING * (_clumped_shares(kinds) - UNCLUMPED_SHARE)]
     rhythm = regress(cycling, waves, np.c_[np.ones(len(waves)), kinds])
     values[dividing] -= waves.astype(np.float32) @ rhythm.astype(np.float32)
     rhythmic = fitted_shares(cycling, waves, rhythm) / RHYTHMIC_SHARE
