@@ -93,6 +93,7 @@ def null_paths():
         ("Samples vary by 10%", {}, 1),
         ("Samples vary by 30%", {"scatter": 0.3}, 1),
         ("10%, and half the depth", {"depth": 0.5}, 1),
+        ("10%, and a fifth of the depth", {"depth": 0.2}, 1),
         ("10%, and late cells thinned to 20%", {}, 0.2),
     ]:
         runs = []

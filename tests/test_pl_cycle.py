@@ -78,7 +78,7 @@ def test_phases_are_stretches_of_one_density_however_many_cells_rest(adata):
     areas = np.array([np.nansum(np.hypot(*line.T) - 1) for line in lines])
     shares = np.bincount(stage[~adata.obs["resting"]]) / (~adata.obs["resting"]).sum()
     np.testing.assert_allclose(areas / areas.sum(), shares, atol=0.01)
-    np.testing.assert_allclose(np.nanquantile(clock(lines[1]), [0, 1]), [2.5, 4.5], atol=0.02)
+    np.testing.assert_allclose(np.nanquantile(clock(lines[1]), [0, 1]), [2.5, 4.5], atol=0.04)
 
 
 @pytest.mark.parametrize("plot", [co.pl.cpvgti, co.pl.population_graph])

@@ -244,3 +244,16 @@ def test_one_large_value_makes_a_matrix_linear_here_as_in_the_tools(adata):
     totals = adata.X.sum(axis=1)
     logs = np.log1p(adata.X[:, 7] / totals * np.median(totals))
     np.testing.assert_allclose(drawn(), scaled(logs), atol=0.01)
+
+
+def test_a_fit_without_paths_draws_its_cells_and_says_why_there_are_no_trends():
+    adata = co.datasets.simulate_cycle(400, n_genes=200, amplitude=0)
+    adata.obs["half"] = np.arange(400) % 2
+    co.tl.cpvgti(adata, vkey=None, root=adata.obs_names[0])
+    assert "No supported path" in assert_legible(co.pl.cpvgti(adata).figure)
+    assert len(points(co.pl.population_graph(adata), "_other cells")) == 400
+    for plot in (co.pl.gene_trends, co.pl.path_heatmap):
+        with pytest.raises(ValueError, match="found no path"):
+            plot(adata)
+    with pytest.raises(ValueError, match="No cell is on a path"):
+        co.tl.compare_paths(adata, "half")

@@ -45,10 +45,10 @@ def rhythmic_genes(
     """
     _require_some(n)
     cells = spread_out(np.flatnonzero(np.isfinite(angle)), SCORED, angle)
-    sample, table = Rows(expression.take(cells)), pd.DataFrame()
+    sample = Rows(expression.take(cells))
     if CyclumKeys(key).peak in record["slots"].get("var", []):
         table = cycle_genes(adata, key=key).dropna(subset="peak")
-    if table.empty:
+    else:
         # A projected cycle has no scores of its own.
         scores = score_genes(sample, angle[cells, None] / TAU, [True])
         columns = {"r2": scores.r2, "qval": scores.qval, "peak": TAU * scores.peak}

@@ -10,6 +10,7 @@ from matplotlib.patches import Polygon
 
 from .._adata.keys import CyclumKeys
 from .._core.between_samples import histograms
+from .._core.blocks import spread_out
 from .._core.circular import TAU
 from ..get._paths import Names
 from ._coloring import angle_by_default, color_names, read_colorings
@@ -98,7 +99,7 @@ def cyclum(
     names = color_names(color)
     colorings = read_colorings(adata, names, palette, angle_by_default(adata, key, palette))
     embedding = None if basis is None else read_embedding(adata, basis)
-    by_phase = colorings[names.index(keys.phase)] if keys.phase in names else None
+    arcs = [colorings[names.index(name)] for name in (keys.phase, keys.stage) if name in names]
 
     def n_rows(coloring: Coloring) -> int:
         n_groups = len(coloring.names) if isinstance(coloring, Groups) and embedding is None else 0
@@ -114,7 +115,7 @@ def cyclum(
             name_embedding(labels, embedding.name)
             add_key(labels, embedding.xy, coloring, loc)
             return labels
-        _draw_ring(panel, cycle, coloring, size, by_phase=coloring is by_phase)
+        _draw_ring(panel, cycle, coloring, size, by_phase=any(coloring is own for own in arcs))
         # The ring is its own colour wheel, and its groups have no one place to be named at.
         if loc is not None and not isinstance(coloring, Angles):
             coloring.key(panel, RIGHT if loc == ON_DATA else loc)
@@ -143,8 +144,10 @@ def _draw_ring(
     if by_phase:
         # Phases are stretches of one density. Apart, they would spill over each other's arcs, and
         # G1's would be flattened by the resting cells that it includes.
-        arcs = {name: (DEGREES - start) % TAU < end - start for name, start, end in cycle.phases}
-        heights = heights * np.array([arcs.get(name, DEGREES < 0) for name in groups.names])
+        cells = spread_out(np.flatnonzero(np.isfinite(cycle.angle)), 2000, cycle.angle)
+        nearness = np.cos(DEGREES[:, None] - cycle.angle[cells])
+        nearest = groups.codes[cells[nearness.argmax(axis=1)]] if len(cells) else -1
+        heights = heights * (nearest == np.arange(len(groups.names))[:, None])
     closed = np.arange(361) % 360
     baseline = on_dial(DEGREES[closed], BASELINE)
     for height, name, color in zip(heights, groups.names, groups.colors, strict=True):
