@@ -10,6 +10,7 @@ import numpy as np
 from .._core.blocks import dense
 from .._core.cpvgti.space import Layers
 from .columns import frame, require_key, suggestion, var_flags
+from .keys import RemovalKeys
 from .matrices import read_expression, read_gene_matrix
 from .velocity import (
     DYNAMO_STATES,
@@ -17,8 +18,9 @@ from .velocity import (
     MOMENTS,
     STATES,
     default_velocity,
-    lineage_genes,
-    read_velocity,
+    find_velocity,
+    survey_state,
+    velocity_genes,
 )
 
 if TYPE_CHECKING:
@@ -59,19 +61,25 @@ def read_lineage_input(
             f"with `root` or `time_key`. To estimate one, run `scv.pp.moments(adata)` and "
             f"{ESTIMATE}. Layers: {suggestion(vkey, adata.layers)}"
         )
-    found = read_velocity(adata, vkey, xkey)
-    kept = lineage_genes(adata, found)
-    unsmoothed = [name for name in DYNAMO_STATES.get(found.vkey, STATES) if name not in MOMENTS]
-    own = next((name for name in unsmoothed if name in adata.layers and found.smoothed), None)
+    pair = find_velocity(adata, vkey, xkey)
+    # Moments are normalised already, and are checked as they are projected, which saves a pass.
+    factors, smoothed = (None, True) if pair.smoothed else survey_state(adata, pair)
+    moving = velocity_genes(adata, pair.vkey)
+    kept = np.ones(adata.n_vars, dtype=bool)
+    if pair.removal_key is not None:
+        # Cells that have just left the cycle are not corrected, and in its genes they form a spur.
+        kept = moving | ~var_flags(adata, RemovalKeys(pair.removal_key).cyclic)
+    unsmoothed = [name for name in DYNAMO_STATES.get(pair.vkey, STATES) if name not in MOMENTS]
+    own = next((name for name in unsmoothed if name in adata.layers and smoothed), None)
     layers = Layers(
-        found.state.select(kept).logged(found.factors),
-        smoothed=found.smoothed,
+        read_gene_matrix(adata, pair.xkey).select(kept).logged(factors),
+        smoothed=smoothed,
         counts=None if own is None else read_gene_matrix(adata, own).finite().select(kept),
-        velocity=found.velocity.select(kept),
-        velocity_genes=found.usable[kept],
+        velocity=read_gene_matrix(adata, pair.vkey).finite().select(kept),
+        velocity_genes=(moving if moving.any() else kept)[kept],
         embedding=embedding,
     )
-    return LineageInput(layers, found.vkey, found.xkey, found.removal_key)
+    return LineageInput(layers, pair.vkey, pair.xkey, pair.removal_key)
 
 
 def _embedding(adata: AnnData, use_rep: str) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
 from .._core.lowrank import reciprocal
 from .checksum import changed_layer
-from .columns import listing, suggestion, var_flags
+from .columns import listing, require_key, suggestion, var_flags
 from .keys import RemovalKeys
 from .matrices import Survey, read_gene_matrix, survey_finite
 from .ownership import tool_of, written_places
@@ -74,8 +74,20 @@ def default_velocity(adata: AnnData) -> str | None:
     return next((name for name in VELOCITIES if name in adata.layers), None)
 
 
-def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocity:
-    """Read and check a velocity layer, with `xkey` or else the state that belongs with it.
+@dataclass(frozen=True)
+class LayerPair:
+    """The names of a velocity and of its state."""
+
+    vkey: str
+    xkey: str
+    #: The key of the `remove_cycle` result that made them, if one did.
+    removal_key: str | None
+    #: Whether the state is a mean over neighbours; `None` if only its values can tell.
+    smoothed: bool | None
+
+
+def find_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> LayerPair:
+    """A velocity layer, with `xkey` or else the state that belongs with it. Neither is read.
 
     `"velocity"` stands for dynamo's layer in an object that has only that.
     """
@@ -90,13 +102,20 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
     removal = None if removal_key is None else read_result(adata, removal_key, "remove_cycle")
     _refuse_outdated(adata, vkey)
     xkey = xkey or _default_state(adata, vkey)
-    state, stored = read_gene_matrix(adata, xkey), read_gene_matrix(adata, vkey)
+    require_key(xkey, adata.layers, "adata.layers")
     if _removal_behind(adata, xkey, "Ms_") != removal_key:
         raise ValueError(
             f"The velocity {vkey!r} and the state {xkey!r} do not belong together: the cycle was "
             f"removed from only one of them. Leave `xkey` out."
         )
+    if removal is not None:
+        return LayerPair(vkey, xkey, removal_key, removal["params"].get("smoothed", True))
+    return LayerPair(vkey, xkey, None, xkey in MOMENTS or None)
 
+
+def survey_state(adata: AnnData, pair: LayerPair) -> tuple[np.ndarray, bool]:
+    """Check the state in one pass. Returns `Velocity.factors` and `Velocity.smoothed`."""
+    xkey, state = pair.xkey, read_gene_matrix(adata, pair.xkey)
     survey = survey_finite(adata, state, xkey)
     if survey.floor.min() < 0:
         raise ValueError(
@@ -106,7 +125,16 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
     sizes = survey.cell_totals
     raw = survey.integer and sizes.any()
     factors = np.median(sizes[sizes > 0]) * reciprocal(sizes) if raw else np.ones(adata.n_obs)
+    if pair.smoothed is None:
+        return factors, not raw and not _is_scaled_counts(state, survey)
+    return factors, pair.smoothed and not raw
 
+
+def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocity:
+    """Find a velocity and its state, and check both in a pass each."""
+    pair = find_velocity(adata, vkey, xkey)
+    factors, smoothed = survey_state(adata, pair)
+    vkey, stored = pair.vkey, read_gene_matrix(adata, pair.vkey)
     (has_velocity,), (n_moving, n_missing, n_missing_anywhere) = stored.scan(_count_velocities)
     finite = (n_moving > 0) & (n_missing <= MOST_MISSING * has_velocity.sum())
     if not finite.any():
@@ -115,19 +143,15 @@ def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocit
             f"Check the unspliced counts and run {ESTIMATE} again."
         )
     usable = finite & velocity_genes(adata, vkey)
-    if removal is not None:
-        smoothed = removal["params"].get("smoothed", True)
-    else:
-        smoothed = not raw and (xkey in MOMENTS or not _is_scaled_counts(state, survey))
     return Velocity(
-        state=state,
+        state=read_gene_matrix(adata, pair.xkey),
         velocity=stored.finite() if n_missing_anywhere else stored,
         finite=finite,
         usable=usable if usable.any() else finite,
         factors=factors,
         vkey=vkey,
-        xkey=xkey,
-        removal_key=removal_key,
+        xkey=pair.xkey,
+        removal_key=pair.removal_key,
         smoothed=smoothed,
         has_velocity=has_velocity,
         stored=stored,
@@ -177,16 +201,6 @@ def velocity_settings(adata: AnnData, vkey: str) -> dict[str, Any] | None:
     """What scvelo must know of a velocity derived from this one: its graph depends on the mode."""
     mode = loaded(adata.uns.get(f"{vkey}_params", {})).get("mode")
     return None if mode is None else {"mode": mode}
-
-
-def lineage_genes(adata: AnnData, velocity: Velocity) -> np.ndarray:
-    """All genes but those that were mostly a removed cycle.
-
-    Cells that have just left the cycle are not corrected, and in such genes they form a spur.
-    """
-    if velocity.removal_key is None:
-        return np.ones(adata.n_vars, dtype=bool)
-    return ~var_flags(adata, RemovalKeys(velocity.removal_key).cyclic) | velocity.usable
 
 
 def _removal_behind(adata: AnnData, layer: str, prefix: str) -> str | None:

@@ -13,14 +13,18 @@ from .paths import Path
 FORWARD_BIAS = 40.0
 #: Every link keeps this share of the likeliest step's rate, so that every walk arrives.
 LEAST_RATE = 1e-6
+#: The walk stops this far toward an end, and cells count for its share from this far.
+TERMINAL, COUNTED = 1 / 2, 1 / 3
 BALANCING_STEPS = 50
 
 
-def terminal_states(points: np.ndarray, graph: Graph, lineages: list[Path]) -> np.ndarray:
+def terminal_states(
+    points: np.ndarray, graph: Graph, lineages: list[Path], least: float
+) -> np.ndarray:
     """The end that each point has reached, as a population; -1 if none.
 
-    An end differs from all other paths in some direction of expression. A point is in its
-    terminal state if it has come more than half of the way in that direction.
+    An end differs from all other paths in some direction of expression. A point has reached it if
+    it has come more than the share `least` of the way in that direction.
     """
     ends = np.unique([path.route[-1] for path in lineages])
     progress = np.zeros((len(points), len(ends)))
@@ -33,7 +37,7 @@ def terminal_states(points: np.ndarray, graph: Graph, lineages: list[Path]) -> n
         novel = beyond_hull(graph.centers[end], graph.centers[np.unique(np.concatenate(others))])
         if np.linalg.norm(novel) > graph.radius:
             progress[:, column] = 1 + (points - graph.centers[end]) @ novel / (novel @ novel)
-    return np.where(progress.max(axis=1) > 0.5, ends[progress.argmax(axis=1)], -1)
+    return np.where(progress.max(axis=1) > least, ends[progress.argmax(axis=1)], -1)
 
 
 def transitions(
@@ -78,12 +82,13 @@ def population_fates(
     nodes = np.arange(len(graph))
     ends, end_of = np.unique([path.route[-1] for path in lineages], return_inverse=True)
     starts, start_of = np.unique([path.route[0] for path in lineages], return_inverse=True)
-    terminal = terminal_states(graph.centers, graph, lineages)
+    terminal = terminal_states(graph.centers, graph, lineages, TERMINAL)
     terminal[starts], terminal[ends] = -1, ends
     steps = transitions(graph, overlap, time, terminal >= 0)
     reached = absorption(steps, (terminal[:, None] == ends).astype(float))
 
-    arrived = np.bincount(terminal_states(state, graph, lineages) + 1, minlength=len(graph) + 1)
+    bound_for = terminal_states(state, graph, lineages, COUNTED)
+    arrived = np.bincount(bound_for + 1, minlength=len(graph) + 1)
     counts = np.maximum(arrived[ends + 1], len(state) * graph.counts[ends] / graph.counts.sum())
     weighted = reached * balance(reached[starts], counts / counts.sum())
     steps = _normalised(steps * weighted.sum(axis=1))

@@ -11,6 +11,8 @@ from .graph import Graph, shortest_paths
 
 #: The consensus that every half of a ring needs. It is more than for a lineage, as many are tried.
 LOOP_SCORE = 2.5
+#: A ring is tried only if its cosines add up to this many times the root of its number of steps.
+LEAST_FLOW = 0.5
 MAX_CANDIDATES = 40
 #: A further loop must keep this share of its length well away from the loops found before.
 NEW_SHARE = 0.2
@@ -58,7 +60,7 @@ def _round_trips(graph: Graph) -> list[np.ndarray]:
         paths.totals(graph.distance**2),
     )
     score = np.triu((net + net.T) / (np.sqrt(squares + squares.T) + TINY))
-    pairs = np.argwhere((score > 1e-9) & np.isfinite(paths.cost + paths.cost.T))
+    pairs = np.argwhere((score > LEAST_FLOW) & np.isfinite(paths.cost + paths.cost.T))
     # Many pairs lie on the same ring, and so have the same score.
     _, distinct = np.unique(-score[tuple(pairs.T)].round(9), return_index=True)
     rings = []

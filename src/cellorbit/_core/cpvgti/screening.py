@@ -14,6 +14,7 @@ from ..lowrank import PrincipalAxes
 from .geometry import TINY
 
 N_NEIGHBOURS = 30
+MOST_SIMULATED = 2000
 #: A cell is a likely doublet if real cells are fewer than this share of its neighbours, among as
 #: many simulated doublets as real cells. A doublet rate of 28% would explain so few.
 REAL_SHARE = 0.22
@@ -40,8 +41,9 @@ def doublets(
     of one cell. `weights`: how many cells each stands for.
     """
     n_cells = counts.shape[0]
+    n_simulated = min(n_cells, MOST_SIMULATED)
     linear = with_entries(counts, np.expm1(np.minimum(entries(counts), LARGEST_LOG)))
-    pairs = rng.choice(n_cells, (2, n_cells), p=weights / weights.sum())
+    pairs = rng.choice(n_cells, (2, n_simulated), p=weights / weights.sum())
     pairs = pairs[:, np.linalg.norm(state[pairs[0]] - state[pairs[1]], axis=1) > UNLIKE]
     part = LEAST_PART + (1 - 2 * LEAST_PART) * rng.random(pairs.shape[1], dtype=np.float32)
     parents = linear[pairs[0]], linear[pairs[1]]
@@ -59,8 +61,10 @@ def doublets(
     lost = np.sqrt(4 * part * (1 - part))[:, None]
     simulated += lost * noise[rng.integers(n_cells, size=len(part))]
     index = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS + 1, n_cells), algorithm="brute")
-    near = index.fit(np.vstack([real, simulated])).kneighbors(real, return_distance=False)[:, 1:]
-    mass = np.r_[weights / weights.mean(), np.ones(len(simulated))][near]
+    near = index.fit(np.vstack([real, simulated], dtype=real.dtype)).kneighbors(
+        real, return_distance=False
+    )[:, 1:]
+    mass = np.r_[weights / weights.mean(), np.full(len(simulated), n_cells / n_simulated)][near]
     return (mass * (near < n_cells)).sum(axis=1) < REAL_SHARE * mass.sum(axis=1)
 
 

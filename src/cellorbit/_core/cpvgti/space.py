@@ -44,7 +44,7 @@ class Layers:
     smoothed: bool
     #: If it is, each cell's own counts in linear units, where the object has them.
     counts: Rows | None = None
-    #: The derivative of the linear state, and a mask of the genes whose velocity is used.
+    #: The derivative of the linear state, with 0 for NaN, and a mask of the genes to use it of.
     velocity: Rows | None = None
     velocity_genes: np.ndarray | None = None
     #: (cells, dimensions): coordinates to use in place of the state's principal components.
@@ -70,12 +70,13 @@ def embed(
     rng = np.random.default_rng(0)
     n_cells, n_genes = layers.state.shape
     first = np.sort(order[: min(n_cells, AXES_CELLS, max(AXES_ENTRIES // n_genes, 1000))])
-    sample = layers.state.take(first)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        sample = _checked(layers.state.take(first), layers.smoothed)
     if layers.choose_genes and n_genes > VARIABLE_GENES:
         genes = _variable_genes(sample)
         layers, sample = replace(layers, state=layers.state.select(genes)), sample[:, genes]
-    axes = _axes(sample[_observed(sample)], rng)
-    scores, observed = layers.state.scan(partial(_project, axes=axes))[0]
+    axes = _axes(sample if (seen := _observed(sample)).all() else sample[seen], rng)
+    scores, observed = layers.state.scan(partial(_project, axes=axes, smoothed=layers.smoothed))[0]
     state = scores
     if layers.embedding is not None:
         state = _axes(layers.embedding[first[observed[first]]], rng).transform(layers.embedding)
@@ -124,8 +125,21 @@ def _axes(sample: Block, rng: np.random.Generator) -> PrincipalAxes:
     return PrincipalAxes(axes.mean[back], axes.loadings[back], axes.variance, axes.total_variance)
 
 
-def _project(block: Block, *, axes: PrincipalAxes) -> tuple[tuple[np.ndarray, ...], tuple[()]]:
-    return (axes.transform(block), _observed(block)), ()
+def _checked(block: Block, smoothed: bool) -> Block:
+    """A block of the state, unless it is smoothed and is not the log of any expression."""
+    values = entries(block)
+    if smoothed and not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
+        raise ValueError(
+            "The state has negative, NaN or infinite values. It must be in the linear units of the "
+            "velocity, like scvelo's 'Ms': name another layer with `xkey`, or drop those genes."
+        )
+    return block
+
+
+def _project(
+    block: Block, *, axes: PrincipalAxes, smoothed: bool
+) -> tuple[tuple[np.ndarray, ...], tuple[()]]:
+    return (axes.transform(_checked(block, smoothed)), _observed(block)), ()
 
 
 def _take(matrix: Rows, rows: np.ndarray) -> Block:
@@ -152,7 +166,12 @@ def _motion(
     genes = np.flatnonzero(layers.velocity_genes)
     genes = genes[largest(axes.loadings[genes] ** 2 @ axes.variance, VELOCITY_GENES)]
     loadings = axes.loadings[genes]
-    linear = np.nan_to_num(dense(_take(layers.velocity.select(genes), rows)), posinf=0, neginf=0)
+    linear = dense(_take(layers.velocity.select(genes), rows))
+    if not linear.any():
+        raise ValueError(
+            "The velocity is zero or NaN for every velocity gene, so it gives no direction. Check "
+            "the unspliced counts and estimate it again, or pass `vkey=None` with a `root`."
+        )
     # d/dt log(1 + x) = v / (1 + x). The components give x, without another read of the state.
     gene_velocity = linear * np.exp(-np.maximum(axes.mean[genes] + scores @ loadings.T, 0))
     # A velocity is a direction, so it is not centred.

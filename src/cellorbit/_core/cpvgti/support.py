@@ -17,6 +17,8 @@ RESAMPLE_SHARE = 0.8
 RESAMPLE_CELLS = 2000
 #: Two paths are the same if their ends are within this share of the path's extent.
 TOLERANCE = 0.3
+#: Rings through one thick pool of cells differ more than the ends of a lineage do.
+LOOP_SLACK = 1.5
 
 
 def resamples(
@@ -96,4 +98,4 @@ def _gap(structure: Structure, path: Path, other: Structure, other_path: Path) -
     match, squares = nearest(ours, theirs)
     steps, other_steps = (np.roll(ring, -1, axis=0) - ring for ring in (ours, theirs))
     same_way = (steps * other_steps[match]).sum() > 0
-    return float(np.sqrt(squares.mean()) / extent) if same_way else np.inf
+    return float(np.sqrt(squares.mean()) / (LOOP_SLACK * extent)) if same_way else np.inf
