@@ -2,6 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from cpvgti_data import fitted
 from scipy import stats
 
 import cellorbit as co
@@ -202,3 +203,40 @@ def test_misspelt_names_get_a_suggestion(forked):
         co.get.gene_trends(forked, genes="leftt")
     with pytest.raises(KeyError, match=r"Run `co.tl.rank_path_genes`"):
         co.get.path_genes(forked)
+
+
+def test_a_top_list_is_not_padded(forked):
+    co.tl.rank_path_genes(forked)
+    assert co.get.path_genes(forked, n_genes=10)["gene"].tolist() == ["left", "right", "round"]
+    changing = co.get.path_genes(forked, paths="R", by="r2", n_genes=10)
+    assert {"right", "both", "trunk"} <= set(changing["gene"])
+    assert (changing["qval"] < 0.05).all()
+    with pytest.raises(ValueError, match="no drivers"):
+        co.get.path_genes(forked, by="fate")
+
+
+@pytest.mark.parametrize("logged", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_flat_genes_stay_flat_when_depth_changes_along_the_paths(seed, logged):
+    adata, rng = fitted(n_cells=1000), np.random.default_rng(seed)
+    depth = np.exp(2 * adata.obs["true_geodesic"] * (adata.obs["clusters"] != "Glia") / 2.2)
+    flat = rng.poisson(np.outer(depth, rng.lognormal(-1, 1, 1500))).astype("f4")
+    if logged:
+        flat = np.log1p(1e4 * flat / flat.sum(axis=1, keepdims=True))
+    null = ad.AnnData(flat, adata.obs, obsm=dict(adata.obsm), uns={"cpvgti": adata.uns["cpvgti"]})
+    co.tl.rank_path_genes(null)
+    called = (co.get.path_genes(null)[["pval", "fate_pval"]] < 0.05).mean()
+    assert called.between(0.01, 0.075).all()
+
+
+def test_drivers_are_the_genes_that_correlate_with_the_fate():
+    adata = fitted(n_cells=1000)
+    adata.X = np.log1p(1e4 * adata.X / adata.X.sum(axis=1, keepdims=True))
+    co.tl.rank_path_genes(adata)
+    table = co.get.path_genes(adata, paths="Glia", by="fate").set_index("gene")
+    expected = adata.to_df().corrwith(co.get.fates(adata)["Progenitor → Glia"])
+    np.testing.assert_allclose(table["fate_corr"], expected[table.index], atol=0.005)
+    assert table["fate_corr"].is_monotonic_decreasing
+    top = co.get.path_genes(adata, paths="Glia", by="fate", n_genes=1000)
+    assert 10 < len(top) < adata.n_vars / 2
+    assert set(adata.var["true_role"][top["gene"][:10]]) == {"lineage"}

@@ -190,6 +190,30 @@ def _spread(centers: np.ndarray, counts: np.ndarray) -> float:
     return float(np.sqrt(np.average((offsets**2).sum(axis=1), weights=counts)))
 
 
+def _crossing(
+    populations: Populations,
+    distance: np.ndarray,
+    gaps: np.ndarray,
+    cosine: np.ndarray,
+    sides: list[np.ndarray],
+) -> float:
+    """The narrowest gap between two sides. It counts for less the more a lineage heads across it.
+
+    One cell type beside a gap has no course to follow, so only the velocity of a side that is
+    already as long as the step is heeded.
+    """
+    across = np.ix_(*sides)
+    if not cosine.any():
+        share = min(populations.counts[side].sum() for side in sides) / populations.counts.sum()
+        return float(gaps[across].min() * (1 - UNKNOWN_COSINE * min(share / LARGE_SHARE, 1)))
+    narrowed = [
+        (gaps * (1 - cosine))[np.ix_(source, target)].min()
+        for source, target in (sides, sides[::-1])
+        if distance[np.ix_(source, source)].max() >= distance[across].min()
+    ]
+    return float(min(narrowed, default=gaps[across].min()))
+
+
 def _parts(
     populations: Populations,
     distance: np.ndarray,
@@ -212,18 +236,8 @@ def _parts(
         rest = tree.copy()
         rest[tuple(ends)] = False
         label = csgraph.connected_components(rest, directed=False)[1]
-        sides, (a, b) = [nodes[label == label[end]] for end in ends], nodes[ends]
-        # A gap counts for less the more a lineage heads across it. One cell type beside the gap
-        # has no course to follow: the side must already be as long as the step.
-        heading = [
-            cosine[step]
-            for side, step in zip(sides, [(a, b), (b, a)], strict=True)
-            if distance[np.ix_(side, side)].max() >= distance[a, b]
-        ]
-        if not cosine.any():
-            share = min(populations.counts[side].sum() for side in sides) / populations.counts.sum()
-            heading = [UNKNOWN_COSINE * min(share / LARGE_SHARE, 1)]
-        if gaps[a, b] * (1 - max(heading, default=0.0)) > WIDEST_GAP * spread:
+        sides = [nodes[label == label[end]] for end in ends]
+        if _crossing(populations, distance, gaps, cosine, sides) > WIDEST_GAP * spread:
             cut = (_parts(populations, distance, gaps, cosine, side, spread) for side in sides)
             return [part for parts in cut for part in parts]
     return [nodes]
