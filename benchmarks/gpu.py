@@ -20,8 +20,9 @@ if find_spec("anndata") is None:
 
 from cellorbit._core.blocks import Rows
 from cellorbit._core.counts import Counts
-from cellorbit._core.cyclum.fit import Problem, fit_cyclum
+from cellorbit._core.cyclum.fit import fit_cyclum
 from cellorbit._core.cyclum.prior import Prior
+from cellorbit._core.cyclum.sketch import Problem
 
 BLOCK_CELLS = 20_000
 
@@ -46,12 +47,23 @@ def fit(problem, device):
     return fit_cyclum(problem, n_linear=None, rng=rng, device=torch.device(device))
 
 
-if __name__ == "__main__":
-    problem, truth = make_problem(int(sys.argv[1]) if sys.argv[1:] else 1_000_000, 2000)
-    for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
-        fit(make_problem(1000, 2000)[0], device)
+def median_of_three(problem, device):
+    """Seconds, and the angles."""
+    seconds = []
+    for _ in range(3):
         start = time.perf_counter()
         angle = fit(problem, device).positions.angle
-        seconds = time.perf_counter() - start
-        error = np.degrees(np.abs(np.angle(np.exp(1j * (angle - truth)))).mean())
-        print(f"{device}: {seconds:.1f} s for {problem.counts.rows.shape}, {error:.1f} degrees off")
+        seconds.append(time.perf_counter() - start)
+    return np.median(seconds), angle
+
+
+if __name__ == "__main__":
+    n_cells = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
+    for name, n_markers in (("with markers", 100), ("ab initio", 0)):
+        problem, on_cpu = make_problem(n_cells, 2000, n_markers)[0], None
+        for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+            fit(make_problem(1000, 2000, n_markers)[0], device)
+            seconds, angle = median_of_three(problem, device)
+            on_cpu = angle if on_cpu is None else on_cpu
+            apart = np.degrees(np.abs(np.angle(np.exp(1j * (angle - on_cpu)))).max())
+            print(f"{name}, {device}: {seconds:.1f} s, at most {apart:.1f} degrees from the CPU")

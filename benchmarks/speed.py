@@ -1,13 +1,14 @@
 """Time and peak memory of every function and plot, beside its peer.
 
-    python benchmarks/speed.py [small] [large] [scaling] [million] [--folder DIR]
+    python benchmarks/speed.py [small] [large] [scaling] [counts] [disk] [million] [--folder DIR]
 
-Each line is measured in a process of its own, after a warm-up on a few cells, so that it pays for
-no import or compilation. Memory is that process's peak, with the libraries and the input. Inputs
+Each line is the median of three runs in a process of its own, after a warm-up on a few cells, so that
+it pays for no import or compilation. Memory is that process's peak, with the libraries and the input. Inputs
 are made once in the folder; `million` needs 20 GB there, and runs only when it is named.
 """
 
 import argparse
+import gc
 import resource
 import time
 import warnings
@@ -19,10 +20,12 @@ from tempfile import TemporaryDirectory
 PLOTS = (
     *("cyclum", "cycle_genes", "cycle_heatmap", "cycle_dimensions", "remove_cycle"),
     *("cpvgti", "population_graph", "gene_trends", "path_heatmap"),
+    *("compare_cycle", "compare_paths"),
 )
 #: Each job is a statement on `a`, the object.
 CYCLE = [
     "co.tl.cyclum(a)",
+    "co.tl.cyclum(a, process=None, key_added='own')",
     "sc.pp.pca(a, n_comps=50)",
     "a.X @ np.ones((a.n_vars, 64), 'f4')",
     "co.tl.project_cycle(a, a, key_added='new')",
@@ -33,13 +36,21 @@ CYCLE = [
 EVERYTHING = [
     *(job for job in CYCLE if job.startswith("co.")),
     "co.tl.cpvgti(a, vkey='velocity_cycle_removed')",
+    "co.tl.cpvgti(a, vkey=None, groupby='clusters', root='Progenitor', key_added='own')",
     "co.tl.rank_path_genes(a)",
+    "co.tl.compare_paths(a, 'condition', sample_key='sample')",
+    "co.get.fates(a); co.get.path_comparison(a)",
     "co.get.cycle_genes(a); co.get.cycle_comparison(a)",
     "co.get.path_genes(a); co.get.population_graph(a)",
     "co.get.gene_trends(a, genes=list(a.var_names[:10]))",
     "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
     *(f"co.pl.{name}(a, show=False)" for name in PLOTS),
 ]
+COUNTS = [
+    "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
+    *(f"co.pl.{name}(a, show=False)" for name in ("cycle_genes", "cycle_heatmap", "gene_trends")),
+]
+READ = "read(a.X); read(a.layers['Ms']); read(a.layers['velocity'])"
 LAZY = "co.tl.cyclum(a); co.tl.remove_cycle(a); co.tl.cpvgti(a, vkey='velocity_cycle_removed')"
 
 
@@ -58,6 +69,7 @@ def make(name, folder):
 def measure(job, path, warm_up):
     """Seconds for each statement of the job, and the peak in GB."""
     import anndata as ad
+    import dask
     import matplotlib as mpl
     import numpy as np
     import scanpy as sc
@@ -69,17 +81,28 @@ def measure(job, path, warm_up):
 
     warnings.simplefilter("ignore")
     sc.settings.verbosity = 0
-    for source in (warm_up, path):
-        read = ad.experimental.read_lazy if source.suffix == ".zarr" else ad.read_h5ad
-        names, seconds = {"a": read(source), "co": co, "np": np, "sc": sc}, []
+
+    def read(matrix):
+        """Read every stored chunk, and do nothing with it."""
+        if hasattr(matrix, "to_delayed"):
+            dask.compute(*map(dask.delayed(np.shape), matrix.to_delayed().flat))
+
+    runs = []
+    for source in (warm_up, path, path, path):
+        open_file = ad.experimental.read_lazy if source.suffix == ".zarr" else ad.read_h5ad
+        names = {"co": co, "np": np, "sc": sc, "read": read}
+        names["a"] = open_file(source)
+        runs.append([])
         for statement in job.split("; "):
             start = time.perf_counter()
             exec(statement, names)
             for number in plt.get_fignums():
                 plt.figure(number).canvas.draw()
-            seconds.append(time.perf_counter() - start)
+            runs[-1].append(time.perf_counter() - start)
             plt.close("all")
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        names.clear()
+        gc.collect()
+    return np.median(runs[1:], axis=0), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def table(jobs, inputs, folder):
@@ -98,12 +121,14 @@ PARTS = {
     "small": (CYCLE, ["mcdavid_pc3"]),
     "large": (CYCLE, ["12,280 x 33,694"]),
     "scaling": (EVERYTHING, ["10000 cells", "100000 cells"]),
+    "counts": (COUNTS, ["100000 cells of counts"]),
+    "disk": ([READ, LAZY], ["160,000 x 2,000"]),
     "million": ([LAZY], ["1,000,000 x 2,000"]),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["small", "large", "scaling"])
+    parser.add_argument("parts", nargs="*", default=[*PARTS][:-1])
     parser.add_argument("--folder", type=Path, help="where to keep the inputs")
     parser.add_argument("--only", default="", help="run the jobs that contain this text")
     options = parser.parse_args()

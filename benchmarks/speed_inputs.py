@@ -16,10 +16,11 @@ def make(name, folder):
     """The path of an input, which is made unless it is there."""
     sc.settings.verbosity = 0
     folder.mkdir(exist_ok=True)
-    if name == "1,000,000 x 2,000":
-        path = folder / "million.zarr"
+    if name.endswith(" x 2,000"):
+        n_cells = int(name.split()[0].replace(",", ""))
+        path = folder / f"{n_cells}.zarr"
         if not path.exists():
-            _million().write_zarr(path)
+            _store(n_cells // BASE_CELLS).write_zarr(path)
         return path
     path = folder / f"{name}.h5ad"
     if not path.exists():
@@ -28,7 +29,7 @@ def make(name, folder):
 
 
 def _in_memory(name):
-    if name.endswith(" cells"):
+    if " cells" in name:
         adata = _tissue(int(name.split()[0]))
     elif name == "12,280 x 33,694":
         # At this depth 8% of the entries are not zero.
@@ -47,7 +48,10 @@ def _in_memory(name):
         co.tl.remove_cycle(adata)
         co.tl.cpvgti(adata, vkey="velocity_cycle_removed", groupby="clusters")
         co.tl.rank_path_genes(adata)
+        co.tl.compare_paths(adata, "condition", sample_key="sample")
         adata.obsm["X_umap"] = adata.obsm["X_pca_cycle_removed"][:, :2]
+    if name.endswith(" of counts"):
+        adata.X = adata.X.expm1().ceil()
     return adata
 
 
@@ -81,12 +85,12 @@ def _tissue(n_cells):
     return _repeated(base, n_copies, stack)
 
 
-def _million():
+def _store(n_copies):
     from dask import delayed
 
     def stack(values):
         held = delayed(values, traverse=False)
-        copies = (delayed(_jittered)(held, seed) for seed in range(100))
+        copies = (delayed(_jittered)(held, seed) for seed in range(n_copies))
         return da.concatenate([da.from_delayed(c, values.shape, meta=values[:0]) for c in copies])
 
-    return _repeated(_base(BASE_CELLS, 2000), 100, stack)
+    return _repeated(_base(BASE_CELLS, 2000), n_copies, stack)

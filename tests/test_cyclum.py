@@ -160,7 +160,7 @@ def test_the_seed_hardly_matters():
 
 
 def test_rare_cycling_cells_all_get_into_a_bounded_sketch(monkeypatch):
-    monkeypatch.setattr("cellorbit._core.cyclum.fit.SKETCH_CELLS", 200)
+    monkeypatch.setattr("cellorbit._core.cyclum.sketch.SKETCH_CELLS", 200)
     adata = co.tl.cyclum(counts(n_cells=4000, resting=0.98), copy=True)
     assert adata.uns["cyclum"]["has_cycle"]
     assert error(adata) < 15

@@ -86,9 +86,9 @@ def test_a_batch_with_a_weaker_rhythm_still_goes_all_round():
 
 
 @seeds
-@pytest.mark.parametrize("share", [0.03, 0.95])
-def test_few_resting_cells_and_few_cycling_cells_are_found(share, seed):
-    adata = fitted(n_cells=600, n_genes=1000, resting=share, rng=seed)
+@pytest.mark.parametrize(("n_cells", "share"), [(600, 0.03), (3000, 0.99)])
+def test_few_resting_cells_and_few_cycling_cells_are_found(n_cells, share, seed):
+    adata = fitted(n_cells=n_cells, n_genes=600, resting=share, rng=seed)
     truth = adata.obs["true_cycling"].to_numpy()
     assert cycling(adata)[truth].mean() > 0.9
     assert cycling(adata)[~truth].mean() < 0.1

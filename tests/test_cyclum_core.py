@@ -14,6 +14,7 @@ from cellorbit._core.cyclum.grid import N_ANGLES
 from cellorbit._core.cyclum.mixture_fit import _ProfilePrior
 from cellorbit._core.cyclum.prior import Prior
 from cellorbit._core.cyclum.residuals import Standardisation
+from cellorbit._core.cyclum.sketch import Sketch
 from cellorbit._core.cyclum.verdict import loop_share, marker_verdict
 from cellorbit._core.device import array, indices, tensor
 
@@ -140,15 +141,10 @@ def test_the_marker_test_keeps_its_level_when_genes_vary_together_in_no_order():
     rng, p = np.random.default_rng(0), []
     for _ in range(40):
         values = rng.normal(size=(100, 3)) @ rng.normal(size=(3, 30)) + rng.normal(size=(100, 30))
-        cells = Counts(
-            Rows(rng.poisson(np.exp(3 + values / 3)).astype("f4")), *np.full((2, 100), 1e4)
-        )
+        y, size = rng.poisson(np.exp(3 + values / 3)).astype("f4"), np.full(100, 1e4)
+        cells = Sketch(np.arange(100), y, size, size, np.zeros(100, int), np.ones(100, bool))
         prior = Prior.of(np.arange(30), rng.uniform(0, TAU, 30), None, can_rest=False)
-        p.append(
-            marker_verdict(
-                cells, np.zeros(100, int), np.ones(100, bool), prior, prior.profile, [0, 0]
-            ).pvalue
-        )
+        p.append(marker_verdict(cells, prior, prior.profile, [0, 0]).pvalue)
     assert np.sum(np.array(p) <= 0.01) <= 2
     assert np.median(p) > 0.25
 

@@ -22,6 +22,7 @@ def test_products_on_a_device_are_scipys(name, convert):
         rng.random((20, 3)),
     )
     np.testing.assert_allclose(block @ right, values @ right, rtol=1e-5)
+    np.testing.assert_array_equal(block.matrix.to_dense().cpu(), values)
     np.testing.assert_allclose(block.cross(left), values.T @ left, rtol=1e-5)
 
 
@@ -44,9 +45,6 @@ def test_no_tensor_is_made_on_the_default_device(n_markers):
     assert max(abs(np.exp(1j * (sign * angle - truth)).mean()) for sign in (1, -1)) > 0.9
 
 
-@pytest.mark.parametrize(
-    ("gpu", "n_cells", "name"), [(0, 10**6, "cpu"), (1, 500, "cpu"), (1, 10**6, "cuda")]
-)
-def test_auto_takes_a_gpu_only_for_large_input(gpu, n_cells, name, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
-    assert resolve_device("auto", n_cells).type == name
+def test_auto_does_not_take_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert resolve_device("auto").type == "cpu"

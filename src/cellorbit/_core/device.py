@@ -14,14 +14,11 @@ from scipy import sparse
 
 from .blocks import Block, Rows, dense
 
-#: Below this many cells, starting CUDA takes longer than the whole fit on a CPU.
-GPU_CELLS = 20_000
 
-
-def resolve_device(device: str | torch.device, n_cells: int) -> torch.device:
-    """The device to run on; "auto" takes a GPU if there is one and the input is large."""
+def resolve_device(device: str | torch.device) -> torch.device:
+    """The device to run on. "auto" is the CPU, as no GPU has yet been measured to be faster."""
     if device == "auto":
-        return torch.device("cuda" if n_cells >= GPU_CELLS and torch.cuda.is_available() else "cpu")
+        return torch.device("cpu")
     kind, _, index = str(device).partition(":")
     if kind not in {"cpu", "cuda"} or not (index or "0").isdigit():
         raise ValueError(f"`device` is 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")

@@ -91,9 +91,9 @@ def cyclum(
     key_added
         Prefix of the slots written.
     device
-        `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU, if there is one, from 20,000 cells.
+        `"cpu"`, `"cuda"` or `"cuda:N"`. `"auto"` is the CPU: see :doc:`/large_data`.
     rng
-        Seed or generator.
+        Seed or generator, for a fit without markers. One with markers draws no random number.
     copy
         Return a changed copy, and leave `adata` as it is.
 
@@ -132,14 +132,15 @@ def cyclum(
     >>> bool((resting != adata.obs["true_cycling"]).mean() > 0.95)
     True
     """
-    from .._core.cyclum.fit import Problem, fit_cyclum
+    from .._core.cyclum.fit import fit_cyclum
+    from .._core.cyclum.sketch import Problem
     from .._core.device import resolve_device
 
     keys = CyclumKeys(key_added)
     check_key(adata, key_added, "cyclum")
     if n_linear != "auto" and not (isinstance(n_linear, Integral) and int(n_linear) >= 0):
         raise ValueError(f"`n_linear` is 'auto' or a whole number from 0, not {n_linear!r}.")
-    where = resolve_device(device, adata.n_obs)
+    where = resolve_device(device)
     known_peaks(process, markers)
     weights = _weights(adata, gene_weights, mask_var)
     batches = read_batches(adata, batch_key)

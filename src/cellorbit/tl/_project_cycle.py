@@ -100,7 +100,8 @@ def project_cycle(
     >>> new.obs["cyclum_phase"].mode()[0]
     'G1'
     """
-    from .._core.cyclum.fit import Problem, fit_cyclum
+    from .._core.cyclum.fit import fit_cyclum
+    from .._core.cyclum.sketch import Problem
     from .._core.device import resolve_device
 
     keys = CyclumKeys(key_added)
@@ -115,7 +116,7 @@ def project_cycle(
         raise ValueError("The reference is itself a projection. Pass the object that was fitted.")
     if not (record["has_cycle"] or fitted["force"]):
         raise ValueError(f"The reference has no cycle (p = {record['pvalue']:.2g}) to project on.")
-    where = resolve_device(device, adata.n_obs)
+    where = resolve_device(device)
     batch_key = batch_key or if_present(fitted.get("batch_key"), adata.obs.columns)
     batches = read_batches(adata, batch_key)
 

@@ -8,63 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..blocks import Block, Rows, spread_out
-from ..counts import Counts, log_normalised
-from ..device import array, dense_tensor, indices, serial_torch, tensor
-from ..memory import require_memory
+from ..counts import log_normalised
+from ..device import array, serial_torch
 from . import network
 from .controls import Controls
 from .dimensions import MAX_LINEAR, Dimensions, compare_with_pca
 from .genes import N_FOLDS, GeneRegression, Rhythms, best_followers, gene_rhythms
 from .grid import direction, mean_point, von_mises
-from .markers import MarkerModel, WeightedCounts
-from .mixture_fit import fit_markers, refine_markers
 from .model import Model, Positions
-from .prior import Prior
 from .residuals import Residuals, Standardisation
 from .ring import Ring, combine, fit_ring
-from .search import search
+from .search import START_CONCENTRATION, search
+from .sketch import MIN_CELLS, Problem, draw_sketch
 from .verdict import Verdict, marker_verdict
 
-MIN_CELLS = 12
-#: The most cells that each stage is fitted to.
-SKETCH_CELLS = 6000
-#: A cell that shows fewer than this share of the genes that a typical one does is not fitted to.
-THIN = 0.25
 #: Cells, and genes, needed for each linear component.
 PER_COMPONENT = 4
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Counts, and what is known about them."""
-
-    counts: Counts
-    #: (cells,): each cell's batch, from 0.
-    batch: np.ndarray
-    #: (genes,): each gene's weight in the loss; 0 keeps it out of the fit.
-    weights: np.ndarray
-    #: `None` for an ab initio fit.
-    prior: Prior | None
-
-    @property
-    def n_batches(self) -> int:
-        """How many batches there are."""
-        return int(self.batch.max()) + 1
-
-    def tensors(self, block: Block, cells: np.ndarray, device: torch.device) -> list[Tensor]:
-        """A block of these cells, with their sizes and batches, on the device."""
-        size, batch = self.counts.size[cells], self.batch[cells]
-        return [dense_tensor(block, device), tensor(size, device), indices(batch, device)]
-
-    def relative_weights(self, genes: np.ndarray, device: torch.device) -> Tensor:
-        """The weights of these genes, of which the largest is 1."""
-        return tensor(self.weights[genes] / self.weights[genes].max(), device)
-
-    def sketch(self, wanted: np.ndarray, most: int = 0) -> np.ndarray:
-        """A bounded number of the cells that a mask marks, from all batches and depths."""
-        keys = (self.counts.size.astype(np.float32), self.counts.detected, self.batch)
-        return spread_out(np.flatnonzero(wanted), most or SKETCH_CELLS, *keys)
 
 
 @dataclass(frozen=True)
@@ -87,62 +46,43 @@ def fit_cyclum(
     problem: Problem, *, n_linear: int | None, rng: np.random.Generator, device: torch.device
 ) -> Fit:
     """Fit the model to a bounded sketch of the cells, and apply it to all of them."""
-    counts, prior = problem.counts, problem.prior
-    sound = counts.detected >= THIN * np.median(counts.detected[counts.size > 0])
-    sound &= counts.size > 0
-    if sound.sum() < MIN_CELLS:
-        raise ValueError(
-            f"A cycle needs at least {MIN_CELLS} cells with expression; there are {sound.sum()}."
-        )
-    mixture, markers, cycling = None, np.empty(0, dtype=int), sound
-    if prior is not None:
-        markers, (mixture, cycling) = prior.genes, _fit_mixture(problem, prior, sound, device)
-    # A few cycling cells cannot refine the reference, but the ring needs some cells.
-    few = cycling.sum() < MIN_CELLS
-    cells = problem.sketch(sound if few else cycling)
-    judged = np.union1d(cells, problem.sketch(sound & ~cycling, max(len(cells) // 2, 200)))
-    width = 2 * counts.detected[judged].mean() if counts.rows.is_sparse else counts.rows.shape[1]
-    require_memory(
-        16 * len(judged) * width,
-        "The fit",
-        "Store X as a sparse matrix, or drop unexpressed genes.",
-    )
-    block = counts.rows.take(judged)
-    controls = Controls.fit(block, counts.size[judged])
-    if mixture is not None and prior is not None:
-        sample = Counts(Rows(block), counts.size[judged], counts.detected[judged])
-        fitted = array(mixture.profile), array(mixture.shared)
-        verdict = marker_verdict(sample, problem.batch[judged], cycling[judged], prior, *fitted)
-    block = block if len(cells) == len(judged) else block[np.isin(judged, cells)]
-    logs = log_normalised(block, counts.size[cells])
-    regression = GeneRegression(logs, problem.batch[cells], device)
+    with_resting, mixture = draw_sketch(problem, device)
+    few = with_resting.cycling.sum() < MIN_CELLS
+    sketch = with_resting.take(with_resting.cycling | few)
+    logs = log_normalised(sketch.block, sketch.size)
+    regression = GeneRegression(logs, sketch.batch, device)
     weights = problem.weights * (regression.sd > 0)
-    n_tried = _linear_limit(n_linear, len(cells), int(np.count_nonzero(weights)))
+    n_tried = _linear_limit(n_linear, len(sketch.cells), int(np.count_nonzero(weights)))
 
-    if mixture is None:
-        angle, verdict = search(logs, problem.batch[cells], weights, rng, device)
-        anchor = von_mises(angle, 4.0).log()
-        log_density = 0 * anchor
+    # The first circle, as each cell's log likelihood and log prior on the grid of angles.
+    if mixture is None or problem.prior is None:
+        markers, (angle, verdict) = (
+            np.empty(0, dtype=int),
+            search(logs, sketch.batch, weights, rng, device),
+        )
+        first = von_mises(angle, START_CONCENTRATION).log()
+        log_density, amplitude = 0 * first, first.new_ones(problem.n_batches + 1)
     else:
-        on_device = problem.tensors(block[:, markers], cells, device)
-        anchor = mixture.log_likelihood(*on_device)[:, :-1]
-        log_density = mixture.density.log()[on_device[2], :-1]
+        markers, amplitude = problem.prior.genes, mixture.amplitude
+        fitted = array(mixture.profile), array(mixture.shared)
+        verdict = marker_verdict(with_resting, problem.prior, *fitted)
+        counts, size, batch = sketch.tensors(markers, device)
+        first = mixture.log_likelihood(counts, size, batch)[:, :-1]
+        log_density = mixture.density.log()[batch, :-1]
 
     weights[markers] = 0
     # Even a circle that nothing follows needs some genes, to be reported when the user insists.
     at_least = PER_COMPONENT * max(n_tried, 2) - len(markers)
-    start = array(mean_point((anchor + log_density).softmax(dim=1)))
-    genes = np.r_[markers, best_followers(regression, start, weights, at_least)]
+    sinusoid = array(mean_point((first + log_density).softmax(dim=1)))
+    genes = np.r_[markers, best_followers(regression, sinusoid, weights, at_least)]
 
-    values, size, batch = problem.tensors(block[:, genes], cells, device)
-    members = torch.nn.functional.one_hot(batch, problem.n_batches).float()
-    amplitude = size.new_ones(problem.n_batches + 1) if mixture is None else mixture.amplitude
-    standardisation = Standardisation.fit(values, size, batch, amplitude)
-    residuals = standardisation(values, size, batch)
+    counts, size, batch = sketch.tensors(genes, device)
+    standardisation = Standardisation.fit(counts, size, batch, amplitude)
+    residuals = standardisation(counts, size, batch)
     ring, posterior = fit_ring(
         residuals,
-        members,
-        anchor,
+        torch.nn.functional.one_hot(batch, problem.n_batches).float(),
+        first,
         log_density,
         n_linear=min(n_tried, len(genes) - 1),
         weights=problem.relative_weights(genes, device),
@@ -152,53 +92,24 @@ def fit_cyclum(
     if n_linear is not None:
         dimensions = replace(dimensions, best=n_linear)
     ring = ring.with_components(dimensions.best)
-
-    seen = combine(ring.log_likelihood(centred, residuals.gain), anchor, log_density)
-    model_error_sd = _model_error(mean_point(seen), mean_point(posterior))
-    encoder = None
+    seen = combine(ring.log_likelihood(centred, residuals.gain), first, log_density)
+    model_error_sd, encoder = _model_error(mean_point(seen), mean_point(posterior)), None
     if mixture is None:
         angle, ring = _oriented(angle, ring)
-        some = slice(None, None, -(-len(cells) // network.N_TRAINING_CELLS))
-        encoder, ring = network.train((centred / residuals.gain)[some], angle[some], ring, rng)
+        encoder, ring = network.train(centred / residuals.gain, angle, ring, rng)
+    elif few:
+        # A ring of resting cells says nothing of the angle, which is left to the markers.
+        ring, model_error_sd = replace(ring, curve=0 * ring.curve), 0.0
     model = Model(standardisation, ring, model_error_sd, mixture, encoder)
-    positions = model.predict(counts.select(genes), problem.batch)
+    positions = model.predict(problem.counts.select(genes), problem.batch)
 
     held_out = _held_out_sinusoids(ring, centred, residuals)
-    regression = regression.allowing_for(positions.embedding[cells, 2:])
-    rhythms = None if few else gene_rhythms(regression, positions.angle[cells], genes, held_out)
+    regression = regression.allowing_for(positions.embedding[sketch.cells, 2:])
+    rhythms = (
+        None if few else gene_rhythms(regression, positions.angle[sketch.cells], genes, held_out)
+    )
+    controls = Controls.fit(with_resting.block, with_resting.size)
     return Fit(model, genes, verdict, dimensions, positions, rhythms, *controls)
-
-
-def _fit_mixture(
-    problem: Problem, prior: Prior, sound: np.ndarray, device: torch.device
-) -> tuple[MarkerModel, np.ndarray]:
-    """The markers' mixture, and which of all the sound cells it calls cycling."""
-    marker_counts = problem.counts.rows.select(prior.genes).take(np.arange(len(sound)))
-    cells, weights = problem.sketch(sound), problem.relative_weights(prior.genes, device)
-    counts, size, batch = problem.tensors(marker_counts[cells], cells, device)
-    mixture = fit_markers(counts, size, batch, problem.n_batches, prior, weights)
-
-    def resting(block: Block, cells: np.ndarray) -> np.ndarray:
-        counts, size, batch = problem.tensors(block, cells, device)
-        joint = mixture.log_likelihood(counts, size, batch) + mixture.density.log()[batch]
-        return array(joint.softmax(dim=1)[:, -1])
-
-    if not prior.can_rest:
-        return mixture, sound
-    cycling = sound & (Rows(marker_counts).stack(resting, np.arange(len(sound))) < 0.5)
-    if len(cells) < sound.sum() and 0 < cycling.sum() < sound.sum() / 10:
-        # The sketch holds few of the cycling cells, but now they can all be had.
-        groups = [
-            (mask, problem.sketch(mask, len(cells) // 2)) for mask in (cycling, sound & ~cycling)
-        ]
-        cells = np.concatenate([some for _, some in groups])
-        stands_for = np.concatenate(
-            [np.full(len(some), mask.sum() / len(some)) for mask, some in groups]
-        )
-        counts, size, batch = problem.tensors(marker_counts[cells], cells, device)
-        sample = WeightedCounts.of(counts, size, batch, mixture.typical)
-        mixture = refine_markers(mixture, sample, tensor(stands_for, device), prior, weights)
-    return mixture, cycling
 
 
 def _model_error(seen: Tensor, left_out: Tensor) -> float:

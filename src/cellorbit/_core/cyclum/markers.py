@@ -110,3 +110,8 @@ class MarkerModel:
     def log_likelihood(self, counts: Tensor, size: Tensor, batch: Tensor) -> Tensor:
         """(cells, angles + 1), up to a constant for each cell, from (cells, markers) counts."""
         return self.evaluate(WeightedCounts.of(counts, size, batch, self.typical))[0]
+
+    def cycling(self, counts: Tensor, size: Tensor, batch: Tensor) -> Tensor:
+        """Each cell's probability of not resting."""
+        joint = self.log_likelihood(counts, size, batch) + self.density.log()[batch]
+        return 1 - joint.softmax(dim=1)[:, -1]

@@ -50,9 +50,9 @@ def fit_markers(
             model = _step(model, cells, known, weights)
         return model
 
-    def log_posterior(model: MarkerModel) -> float:
+    def log_posterior(model: MarkerModel, worth: Tensor) -> float:
         joint = model.evaluate(cells)[0] + model.density.log()[batch]
-        fit = joint.logsumexp(dim=1).double().sum() * _discount(members[:-1].mean())
+        fit = joint.logsumexp(dim=1).double() @ worth.double()
         spread, level = torch.var_mean(model.offsets[:-1], dim=1)
         batches = (spread.mean() + 0.01).log() * len(weights) * (n_batches - 1)
         batches += (level / BATCH_LEVEL_SD).square().sum()
@@ -61,7 +61,12 @@ def fit_markers(
     models = [run(m, START_STEPS, weights) for m in _starts(cells, known, typical, prior.can_rest)]
     # Quasi-likelihoods can be compared only at the same dispersions.
     least = min((model.dispersion for model in models), key=lambda d: float(d.log().sum()))
-    best = max((run(replace(m, dispersion=least), 2, None) for m in models), key=log_posterior)
+    models = [run(replace(model, dispersion=least), 2, None) for model in models]
+    # Cycling cells are discounted by their own number, or a few would count for nothing.
+    cycling = models[-1].cycling(counts, size, batch)
+    worth = cycling * _discount(cycling.sum() / n_batches)
+    worth += (1 - cycling) * _discount(members.sum() / n_batches)
+    best = max(models, key=lambda model: log_posterior(model, worth))
     return run(best, N_STEPS, weights)
 
 

@@ -73,13 +73,14 @@ def train(
     """
     span, triangle = torch.linalg.qr(torch.cat([ring.curve, ring.linear]).T)
     span = span * torch.where(triangle.diagonal() < 0, -1.0, 1.0)
-    x, scale = centred @ span, ring.curve.norm()
+    some = slice(None, None, -(-len(centred) // N_TRAINING_CELLS))
+    x, scale = centred[some] @ span, ring.curve.norm()
     encoder = random_encoder(span, rng)
     weights = [encoder.w1, encoder.b1, encoder.w2, encoder.b2, encoder.w3]
     curve, linear = ring.curve @ span / scale, ring.linear @ span
     # The linear components' encoder follows from their decoder, which is already a PCA's.
     leftover = torch.eye(x.shape[1], device=x.device) - span.T @ ring.bypass @ linear
-    inputs, target = x / scale, waves(start)[:, :2]
+    inputs, target = x / scale, waves(start[some])[:, :2]
 
     def penalty() -> Tensor:
         return ENCODER_PENALTY * sum(w.square().sum() for w in weights[::2])  # type: ignore[return-value]

@@ -24,6 +24,8 @@ N_CELLS = 1500
 N_PAIRED = 8
 N_STEPS = 20
 N_ANGLES = 24
+#: The concentration of the von Mises distribution that softens a starting angle.
+START_CONCENTRATION = 4.0
 
 
 def search(
@@ -106,7 +108,10 @@ def _fit_ellipses(white: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
     each as if left out of the fit.
     """
     basis = waves(make_grid(white.device, N_ANGLES))[:, :2]
-    posterior, eye = von_mises(start, 4.0, N_ANGLES), torch.eye(white.shape[1], device=white.device)
+    posterior, eye = (
+        von_mises(start, START_CONCENTRATION, N_ANGLES),
+        torch.eye(white.shape[1], device=white.device),
+    )
     for _ in range(N_STEPS):
         expected = posterior @ basis
         moments = (basis.T * posterior.sum(dim=1, keepdim=True)) @ basis

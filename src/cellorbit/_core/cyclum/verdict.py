@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.sparse.linalg import spsolve
 
-from ..blocks import dense
+from ..blocks import dense, spread_out
 from ..circular import TAU, difference, harmonics
-from ..counts import Counts, log_normalised
+from ..counts import log_normalised
 from ..lowrank import largest, reciprocal
 from ..regression import between_genes, orthonormal, residual, within_groups
 from .prior import Prior
+from .sketch import Sketch
 
 SIGNIFICANCE = 0.01
 #: Where no ring is significant, one with this p-value still beats a circle that is none.
@@ -60,12 +61,7 @@ class Verdict:
 
 
 def marker_verdict(
-    counts: Counts,
-    batch: np.ndarray,
-    cycling: np.ndarray,
-    prior: Prior,
-    profile: np.ndarray,
-    shared: np.ndarray,
+    sketch: Sketch, prior: Prior, profile: np.ndarray, shared: np.ndarray
 ) -> Verdict:
     """Whether the markers of some cells vary together as their peaks predict, and round a loop.
 
@@ -74,14 +70,14 @@ def marker_verdict(
     `MarkerModel`'s.
     """
     level, amplitude = shared[0], 1 + shared[1]
-    if prior.can_rest and np.exp(level) * abs(amplitude) * _overdispersion(counts) < POOLED:
+    if prior.can_rest and np.exp(level) * abs(amplitude) * _overdispersion(sketch) < POOLED:
         return Verdict(
             1.0,
             "the rows look like pools of cells, such as spots or bulk samples, and a pool has no "
             "phase: they differ less than single cells do, and their markers are diluted",
         )
-    logs = dense(log_normalised(counts.rows.source[:, prior.genes], counts.size))
-    markers, detected = within_groups(logs, batch), counts.detected
+    logs = dense(log_normalised(sketch.block[:, prior.genes], sketch.size))
+    markers, detected, cycling = within_groups(logs, sketch.batch), sketch.detected, sketch.cycling
     clipped = np.clip(markers * reciprocal(markers.std(axis=0)), -WINSOR, WINSOR)
     values, peaks = _without(clipped, np.log(detected)), prior.peaks
     pvalue = _order_test(values, peaks)
@@ -115,14 +111,15 @@ def _misses_centre(profile: np.ndarray, prior: Prior, amplitude: float) -> bool:
     return bool(distance > amplitude + OFF_CENTRE * error)
 
 
-def _overdispersion(counts: Counts) -> float:
+def _overdispersion(sketch: Sketch) -> float:
     """The mean squared coefficient of variation of the most expressed genes, beyond Poisson's."""
-    block = counts.rows.source
-    share = np.ones(block.shape[0], dtype=np.float32) @ block / counts.size.sum()
+    block, size = sketch.block, sketch.size
+    share = np.ones(block.shape[0], dtype=np.float32) @ block / size.sum()
     # Rare genes show too little of it, so 50 to 1,000 are taken, as the depth allows.
-    n_genes = np.clip(np.count_nonzero(share * np.median(counts.size) > 0.2), 50, 1000)
+    n_genes = np.clip(np.count_nonzero(share * np.median(size) > 0.2), 50, 1000)
     genes = largest(share, int(min(np.count_nonzero(share), n_genes)))
-    values, expected = dense(block[:500, genes]), np.outer(counts.size[:500], share[genes])
+    some = spread_out(np.arange(len(size)), 1000, np.rint(size), sketch.detected)
+    values, expected = dense(block[some][:, genes]), np.outer(size[some], share[genes])
     excess = ((values - expected) ** 2 - values).sum(axis=0) / (expected**2).sum(axis=0)
     return max(float(excess.clip(-1, 1).mean()), 0.01)
 
