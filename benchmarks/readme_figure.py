@@ -18,8 +18,8 @@ if __name__ == "__main__":
     plt.rcParams.update({"font.size": 9, "axes.titlesize": 10})
     figure = plt.figure(figsize=(10.5, 3.5), layout="constrained")
     axes = [part.subplots() for part in figure.subfigures(1, 3, width_ratios=[1, 1.4, 1])]
-    co.pl.cyclum(stem_cells, color="stage", ax=axes[0])
-    co.pl.cpvgti(pancreas, ax=axes[1])
+    co.pl.cyclum(stem_cells, color="stage", legend_loc="bottom margin", ax=axes[0])
+    co.pl.cpvgti(pancreas, legend_loc="bottom margin", ax=axes[1])
     co.pl.path_heatmap(pancreas, paths="Beta", n_genes=18, ax=axes[2])
     titles = "Cell cycle of sorted stem cells", "Lineages of the pancreas", "Genes of the beta path"
     for ax, title in zip(axes, titles, strict=True):

@@ -121,6 +121,20 @@ class Levels:
     #: (genes,) mean linear expression.
     mean: np.ndarray
 
+    @property
+    def offset(self) -> np.ndarray:
+        """(genes,) what is added to a level before its log is taken: twice the noise's size."""
+        return 2 * np.sqrt(self.noise.sum(axis=0) / max(len(self.noise), 1))
+
+    def logs(self, design: Design) -> np.ndarray:
+        """The values on a log scale, as a higher level scatters more. Its slope at 1 is 1.
+
+        Each is linear about its group's mean, since the log of a noisy value would be biased.
+        """
+        means = design.means(self.values, self.weights)[design.group]
+        shifted = means.clip(min=0) + self.offset
+        return (1 + self.offset) * (np.log(shifted) + (self.values - means) / shifted)
+
 
 def relative_levels(sums: PathSums, design: Design) -> Iterator[Levels]:
     """The levels in each stretch, and then over the whole path.
@@ -182,11 +196,10 @@ def compare_genes(sums: PathSums, design: Design) -> Iterator[dict[str, np.ndarr
     (genes, samples) `levels`. A gene with too few cells in every stretch has NaN.
     """
     stretches = list(relative_levels(sums, design))
+    designs = [design.only(own.samples) for own in stretches]
     tests = [
-        compare_samples(
-            own.values, own.noise, design.only(own.samples), weights=own.weights, prior=gene_prior
-        )
-        for own in stretches
+        compare_samples(own.logs(part), own.noise, part, weights=own.weights, prior=gene_prior)
+        for own, part in zip(stretches, designs, strict=True)
     ]
     n_genes = sums.by_group.shape[2]
     pvals = np.full((design.n_groups, len(stretches), n_genes), np.nan)
@@ -206,11 +219,12 @@ def compare_genes(sums: PathSums, design: Design) -> Iterator[dict[str, np.ndarr
         for index, (own, test) in enumerate(zip(stretches, tests, strict=True)):
             genes, features = own.genes & (chosen == index), chosen[own.genes] == index
             values, effect = own.values[:, features], test.effect[group, features]
-            base = design.only(own.samples).means(values, own.weights)[design.reference]
+            middle = designs[index].means(values, own.weights)[[group, design.reference]].mean(0)
             # Bonferroni's level, as the stretch was picked for its difference.
             margin = test.margin(group, features, 1 - (1 - LEVEL) / len(stretches))
             change[genes], lower[genes], upper[genes] = (
-                _log2_fold_change(base + effect / 2, effect + side * margin) for side in (0, -1, 1)
+                _log2_fold_change(effect + side * margin, middle, own.offset[features])
+                for side in (0, -1, 1)
             )
             mean[genes], levels[np.ix_(genes, own.samples)] = own.mean[features], values.T
         yield {
@@ -224,7 +238,8 @@ def compare_genes(sums: PathSums, design: Design) -> Iterator[dict[str, np.ndarr
         }
 
 
-def _log2_fold_change(middle: np.ndarray, difference: np.ndarray) -> np.ndarray:
-    """Of two levels that lie this far apart, to either side of a middle."""
-    half = np.clip(difference / (2 * np.maximum(middle, PSEUDO_LEVEL)), -1, 1)
+def _log2_fold_change(effect: np.ndarray, middle: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """Of two levels to either side of a middle, whose `Levels.logs` differ by this effect."""
+    half = (middle + offset) * np.tanh(effect / (1 + offset) / 2)
+    half = np.clip(half / np.maximum(middle, PSEUDO_LEVEL), -1, 1)
     return np.log2((1 + half + PSEUDO_LEVEL) / (1 - half + PSEUDO_LEVEL))

@@ -53,7 +53,7 @@ def _legend(
     if side == RIGHT:
         n_columns = 1 + 1.3 * len(lines) // height
     else:
-        n_columns = width // (2.4 + 0.6 * max(map(len, lines))) if side == BOTTOM else 1
+        n_columns = width // (2.1 + 0.57 * max(map(len, lines))) if side == BOTTOM else 1
     # Names are set afterwards, as matplotlib leaves out those that start with an underscore.
     legend = parent.legend(
         handles,
@@ -100,6 +100,7 @@ def shared_legend(
     if loc not in BY_FIGURE:
         add_legend(panels.axes[0], handles, names, loc)
     elif figure is None:
+        panels.lay_out()
         legend_above(panels.axes[0], handles, names)
     else:
         size = figure.get_size_inches()
