@@ -130,7 +130,7 @@ def trees():
         runs = [fit(adata, seed) for seed in SEEDS]
         scores = np.median([order_scores(run, run.obsm["cpvgti_paths"]) for run in runs], axis=0)
         support = [
-            np.median([paths(run)["support"].mean() for run in group])
+            np.median([np.nan_to_num(paths(run)["support"].mean()) for run in group])
             for group in (runs, [fit(shuffled(adata, seed), seed) for seed in SEEDS])
         ]
         rows.append([name, share([is_exact(run) for run in runs]), *scores, *support])
@@ -176,8 +176,8 @@ def dentate_gyrus():
     rows = []
     for seed in SEEDS:
         run = fit(load("dentategyrus_200"), seed)
-        rows.append([seed, run.uns["cpvgti"]["populations"]["part"].nunique(), listed(run)])
-    print_table(rows, ["Seed", "Parts", "Paths (support)"])
+        rows.append([seed, run.uns["cpvgti"]["n_cells_off"], listed(run)])
+    print_table(rows, ["Seed", "Cells on no lineage", "Paths (support)"])
 
 
 TABLES = {table.__name__: table for table in (trees, loops, pancreas, dentate_gyrus)}

@@ -201,9 +201,9 @@ def no_signal():
     rows = []
     for label, names in {"dyngen trees": TREES, "pancreas": ["pancreas"]}.items():
         runs = changed_runs(names, shuffled_unspliced, 5)
-        support = np.array([paths(run)["support"].mean() for run in runs])
+        support = np.array([paths(run)["support"].to_numpy().max(initial=0) for run in runs])
         rows.append([label, support.mean(), share(support >= 0.5), with_loop(runs)])
-    print_table(rows, ["Unspliced shuffled in", "Mean support", "At least 0.5", "False loop"])
+    print_table(rows, ["Unspliced shuffled in", "Best support", "At least 0.5", "False loop"])
 
 
 TABLES = {table.__name__: table for table in (simulations, walks, degraded, no_signal)}

@@ -6,6 +6,7 @@ from functools import cache
 import anndata as ad
 import numpy as np
 import scanpy as sc
+import scvelo as scv
 from _common import add_velocity, load, load_with_velocity, print_table
 from lineages import HORMONES, TREES, order_scores, share
 from scipy import sparse
@@ -66,8 +67,6 @@ def with_batches(seed):
 
 def with_integrated_moments(adata):
     """The moments and the velocity again, over neighbours in the integrated embedding."""
-    import scvelo as scv
-
     sc.pp.neighbors(adata, n_neighbors=30, use_rep="X_integrated", transformer="sklearn")
     scv.pp.moments(adata, n_pcs=None, n_neighbors=None)
     scv.tl.velocity(adata, mode="deterministic")
@@ -76,17 +75,30 @@ def with_integrated_moments(adata):
 
 @cache
 def on_variable_genes(name):
+    """With a velocity on the 2,000 most variable of the genes that have counts enough."""
     adata = load(name)
-    logged = adata.copy()
-    sc.pp.normalize_total(logged)
-    sc.pp.log1p(logged)
+    scv.pp.filter_and_normalize(adata, min_shared_counts=20)
+    sc.pp.log1p(adata)
+    sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
+    sc.pp.pca(adata, n_comps=30)
+    sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
+    scv.pp.moments(adata, n_pcs=None, n_neighbors=None)
+    scv.tl.velocity(adata, mode="deterministic")
+    return adata
+
+
+@cache
+def on_sparse_genes(name):
+    """With variable genes chosen before those without counts are dropped, which leaves few."""
+    adata = load(name)
+    logged = sc.pp.log1p(sc.pp.normalize_total(adata, copy=True), copy=True)
     chosen = sc.pp.highly_variable_genes(logged, n_top_genes=3000, inplace=False)
     return add_velocity(adata[:, chosen["highly_variable"].to_numpy()].copy())
 
 
-def testis_runs(seeds):
+def testis_runs(seeds, prepare=on_variable_genes):
     """For each seed: whether Sertoli cells are on a lineage, and whether the true one is found."""
-    adata, runs = on_variable_genes("testis_nanopore"), []
+    adata, runs = prepare("testis_nanopore"), []
     for seed in seeds:
         paths = supported(adata, groupby="marker_type", rng=seed)
         placed = adata.obs["cpvgti_pseudotime"][adata.obs["marker_type"] == "sertoli"].notna()
@@ -153,6 +165,7 @@ def support():
     runs = {
         "Testis: Sertoli cells on a lineage": sertoli,
         "Testis: pachytene to elongating spermatid": germ_line,
+        "The same, on 589 genes": testis_runs(range(5), on_sparse_genes)[1],
         "Pancreas, a random sign for each gene: any path": random_signs(10),
         "Endocrine cells alone: a path out of a fate": [
             supported(late, groupby="clusters", rng=s)["start"].isin(FATES).any() for s in range(5)
@@ -220,6 +233,6 @@ def without_velocity():
 TABLES = {table.__name__: table for table in (dirt, support, fates, without_velocity)}
 
 if __name__ == "__main__":
-    sc.settings.verbosity = 0
+    sc.settings.verbosity = scv.settings.verbosity = 0
     for table in sys.argv[1:] or TABLES:
         TABLES[table]()

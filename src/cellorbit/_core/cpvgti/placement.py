@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,10 +55,14 @@ def place_cells(cells: Cells, sketched: np.ndarray, structure: Structure) -> Pla
         state = cells.state[rows]
         steps[np.ix_(part.nodes, part.nodes)], part_fates = _fates(state, sketched, structure, part)
         wanted = np.array([path.wanted for path in part.paths])
-        member = _members(state, part.graph, part.paths, part_fates)
-        part_times, pseudotime[rows] = order_cells(
-            state, member, part.graph, structure.velocities[part.nodes], part.paths
+        whitening = _whitening(part.graph)
+        state, white = (
+            state @ whitening,
+            replace(part.graph, centers=part.graph.centers @ whitening),
         )
+        member = _members(state, white, part.paths, part_fates)
+        velocities = structure.velocities[part.nodes] @ whitening
+        part_times, pseudotime[rows] = order_cells(state, member, white, velocities, part.paths)
         block = np.ix_(rows, first + np.arange(wanted.sum()))
         times[block], fates[block] = part_times[:, wanted], part_fates[:, wanted]
         first += wanted.sum()
@@ -69,6 +73,16 @@ def place_cells(cells: Cells, sketched: np.ndarray, structure: Structure) -> Pla
     # A cell that is on a loop is still going round, whatever it may become.
     likelihood = np.c_[np.zeros(shape[0]), on_path * np.where(is_loop, 2, np.nan_to_num(fates))]
     return Placement(population, pseudotime, times, fates, likelihood.argmax(axis=1) - 1, steps)
+
+
+def _whitening(graph: Graph) -> np.ndarray:
+    """A linear map that shrinks the directions in which all clusters are wide.
+
+    What varies within every cluster, such as depth, says little about a cell's place on a path.
+    """
+    variances, axes = np.linalg.eigh(np.median(graph.covariances, axis=0))
+    variances = np.maximum(variances, 0)
+    return (axes / np.sqrt(variances / variances.mean() + 1)).astype(np.float32)
 
 
 def _fates(
