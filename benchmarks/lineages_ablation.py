@@ -50,7 +50,7 @@ def measure():
     trees = [fit(load_with_velocity(name), 0) for name in TREES + CONVERGING]
     exact = [*map(is_exact, trees)]
     exact += [counts(fit(load_with_velocity(name), 0)) == true for name, true in LOOPS.items()]
-    sertoli, germ_line = tissue.testis_runs(SEEDS)
+    sertoli, germ_line = tissue.germ_line_runs(SEEDS)
     own, trunk = tissue.fate_runs(range(3))
     return [
         share(exact),

@@ -96,7 +96,7 @@ def on_sparse_genes(name):
     return add_velocity(adata[:, chosen["highly_variable"].to_numpy()].copy())
 
 
-def testis_runs(seeds, prepare=on_variable_genes):
+def germ_line_runs(seeds, prepare=on_variable_genes):
     """For each seed: whether Sertoli cells are on a lineage, and whether the true one is found."""
     adata, runs = prepare("testis_nanopore"), []
     for seed in seeds:
@@ -152,7 +152,7 @@ def dirt():
 
 
 def support():
-    sertoli, germ_line = testis_runs(range(5))
+    sertoli, germ_line = germ_line_runs(range(5))
     counts = load("pancreas")
     types = counts.obs["clusters"]
     late = add_velocity(counts[types.isin([*FATES, "Pre-endocrine"])].copy())
@@ -165,7 +165,7 @@ def support():
     runs = {
         "Testis: Sertoli cells on a lineage": sertoli,
         "Testis: pachytene to elongating spermatid": germ_line,
-        "The same, on 589 genes": testis_runs(range(5), on_sparse_genes)[1],
+        "The same, on 589 genes": germ_line_runs(range(5), on_sparse_genes)[1],
         "Pancreas, a random sign for each gene: any path": random_signs(10),
         "Endocrine cells alone: a path out of a fate": [
             supported(late, groupby="clusters", rng=s)["start"].isin(FATES).any() for s in range(5)

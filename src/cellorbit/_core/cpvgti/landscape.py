@@ -7,8 +7,8 @@ import numpy as np
 from .geometry import TINY, beyond_hull
 from .graph import Graph, fewest_cells, shortest_paths
 
-#: Of populations about equally novel, the fullest is the tip: cells gather at a fate, and the few
-#: that are on their way between two fates look novel too. This is the power of the cell count.
+#: A tip's score is multiplied by its cell count to this power. Cells gather at a fate, so of two
+#: populations that are about equally novel, the fuller is the end.
 FULLNESS = 0.1
 #: A tip's novelty must exceed this many standard deviations of a cluster in the same direction.
 NOVELTY_WIDTHS = 5.5

@@ -14,7 +14,7 @@ LOOP_SCORE = 2.5
 #: A ring is tried only if its cosines add up to this many times the root of its number of steps.
 LEAST_FLOW = 0.5
 MAX_CANDIDATES = 40
-#: A further loop must keep this share of its length well away from the loops found before.
+#: A further loop counts only if this share of its length lies far from the loops found before.
 NEW_SHARE = 0.2
 #: A population is on a fitted cycle if its cells' mean phase vector is this long. Resting cells
 #: count as 0, and make up half of a population in G1.

@@ -15,8 +15,8 @@ from .geometry import TINY
 
 N_NEIGHBOURS = 30
 MOST_SIMULATED = 2000
-#: A cell is a likely doublet if real cells are fewer than this share of its neighbours, among as
-#: many simulated doublets as real cells. A doublet rate of 28% would explain so few.
+#: A cell is a likely doublet if real cells are less than this share of its neighbours, when the
+#: simulated doublets weigh as much in all as the real cells.
 REAL_SHARE = 0.22
 #: A doublet of two cells that are nearer than this, in units of a cell's noise, looks like a cell.
 UNLIKE = 2.5

@@ -18,13 +18,14 @@ TIP_SPREADS = 0.6
 TIP_RADII = 3.0
 #: A tip that is no maximum of the distance from the roots must be this far along the longest path.
 LATE = 0.6
-#: A tip or a loop is preferred as the root to an inner population if it is this nearly as good.
+#: A tip or a loop is the root, and not an inner population, if it has this share of the best score.
 ROOT_SLACK = 0.5
 #: A tip is no end but a source if it lies this low in the flow's potential, and the velocity runs
 #: from it into the main path with this mean cosine. A source that stands out twice as much as a tip
 #: must is a further root.
 SOURCE_LEVEL = 0.5
 SOURCE_FLOW = 0.25
+#: How many times the ends are added to, and then each chosen again.
 ROUNDS = 2
 
 
@@ -98,7 +99,7 @@ def _best_root(land: Landscape, allowed: np.ndarray, least: float, *, named: boo
     root = int(choice[np.lexsort((remoteness[choice], agreement[choice]))[-1]])
     # A population just beside a loop is part of its thickness, and no source that feeds it.
     gap = np.where(allowed & land.on_loop, land.graph.distance[root], np.inf)
-    beside = max(0.3 * land.graph.spread, TIP_RADII * land.graph.radius)
+    beside = max(TIP_SPREADS / 2 * land.graph.spread, TIP_RADII * land.graph.radius)
     return int(gap.argmin()) if gap.min() < beside else root
 
 
@@ -130,5 +131,6 @@ def _ends(land: Landscape, roots: list[int], hints: Hints, least: float) -> list
         # The first ends were chosen without the later ones: choose each again, or drop it.
         for end in ends[::-1] if len(named + ends) > 1 else []:
             tip = best([other for other in ends if other != end], near=end)
-            ends = [tip if e == end else e for e in ends if e != end or tip is not None]  # type: ignore[misc]
+            place = ends.index(end)
+            ends[place : place + 1] = [] if tip is None else [tip]
     return named + ends
