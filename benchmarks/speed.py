@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [small] [large] [scaling] [counts] [disk] [million] [--folder DIR]
 
-Each line is the median of three runs in a process of its own, after a warm-up on a few cells, so that
-it pays for no import or compilation. Memory is that process's peak, with the libraries and the input. Inputs
+Each line is the median of three runs in a process of its own, after a warm-up that pays for imports
+and compilation. Memory is that process's peak, with the libraries and the input. Inputs
 are made once in the folder; `million` needs 20 GB there, and runs only when it is named.
 """
 

@@ -224,3 +224,9 @@ def test_ab_initio_goes_once_round_an_unevenly_filled_loop(seed):
     adata = fit(ad.AnnData(rng.poisson(rate).astype("f4"), {"true_phase": phase}), process=None)
     assert adata.uns["cyclum"]["has_cycle"]
     assert turned_error(adata) < 20
+
+
+@seeds
+def test_ab_initio_does_not_follow_the_lineage_of_cells_that_keep_cycling(seed):
+    adata = co.datasets.simulate_trajectory(1000, shape="line", keep_cycling=True, rng=seed)
+    assert turned_error(fit(adata, process=None)) < 20

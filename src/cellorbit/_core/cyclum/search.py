@@ -13,7 +13,7 @@ from ..blocks import Block, spread_out
 from ..circular import harmonics
 from ..device import array, indices, inverse, place, tensor
 from ..lowrank import principal_axes, reciprocal
-from ..regression import orthonormal, within_groups
+from ..regression import within_groups
 from .grid import direction, make_grid, von_mises, waves
 from .ring import LEAST_NOISE
 from .verdict import SIGNIFICANCE, SUGGESTIVE, Verdict, neighbour_pairs, shape_verdict
@@ -37,9 +37,10 @@ def search(
 ) -> tuple[Tensor, Verdict]:
     """The cells' angles on the best circle in (cells, genes) logs, and the verdict on it.
 
-    The best is the one with the least squared error, as in the paper, but of the circles that are
-    rings if there are any. A loop bends through many planes, in some of which it winds twice; only
-    the angle that goes round once explains them all.
+    Of the circles that are rings, the best is the one whose angle explains the white components
+    best. A loop bends through many planes, in some of which it winds twice or mixes with a lineage;
+    only the angle that goes round once explains them all. If there is no ring, the best circle is
+    the one with the least squared error, as in the paper.
     """
     axes = principal_axes(
         logs,
@@ -65,21 +66,22 @@ def search(
     pvalues = np.array([verdict.pvalue for verdict in verdicts])
     # Bonferroni, for having tried so many planes.
     adjusted = np.minimum(pvalues * len(pvalues), 1)
-    rings = next(
-        found
-        for found in (adjusted <= SIGNIFICANCE, pvalues <= SUGGESTIVE, pvalues <= 1)
-        if found.any()
-    )
-    explained = np.array([_explained(plane[some], scores[some]) for plane in planes])
-    best = int(np.where(rings, explained, -np.inf).argmax())
+    rings = adjusted <= SIGNIFICANCE if adjusted.min() <= SIGNIFICANCE else pvalues <= SUGGESTIVE
+    effects = np.array([_effects(plane[some], white[some]) for plane in planes])
+    if rings.any():
+        left = (1 + LEAST_NOISE) * np.eye(white.shape[1]) - effects.swapaxes(1, 2) @ effects
+        best = int(np.where(rings, np.linalg.slogdet(left)[1], np.inf).argmin())
+    else:
+        best = int(((effects**2).sum(axis=1) @ scores.var(axis=0)).argmax())
     verdict = Verdict(float(adjusted[best]), verdicts[best].lack)
     return direction(tensor(planes[best], device)), verdict
 
 
-def _explained(plane: np.ndarray, scores: np.ndarray) -> float:
-    """The sum of squares of the scores that two harmonics of the cells' angle explain."""
-    terms = harmonics(np.arctan2(plane[:, 1], plane[:, 0]), 2)
-    return float(((orthonormal(terms - terms.mean(axis=0)).T @ scores) ** 2).sum())
+def _effects(plane: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """(6, components): their correlations with three orthonormal harmonics of the cells' angle."""
+    terms = harmonics(np.arctan2(plane[:, 1], plane[:, 0]), 3)
+    white = (white - white.mean(axis=0)) * reciprocal(white.std(axis=0))
+    return np.linalg.qr(terms - terms.mean(axis=0))[0].T @ white / np.sqrt(len(white))
 
 
 def _planes(white: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -105,10 +105,11 @@ def _misses_centre(profile: np.ndarray, prior: Prior, amplitude: float) -> bool:
     design = np.column_stack([np.ones(len(profile)), prior.profile[:, :3]])
     design[:, 1] -= design[:, 1].mean()
     weights, offsets = np.linalg.pinv(design)[2:], profile[:, 0] - prior.profile[:, 0]
-    centre, scatter = weights @ offsets, residual(offsets, orthonormal(design)).std()
+    centre, scatter = weights @ offsets, residual(offsets, orthonormal(design)).std(ddof=4)
     distance = np.linalg.norm(centre)
     error = scatter * np.linalg.norm(centre @ weights) / max(distance, 1e-9)
-    return bool(distance > amplitude + OFF_CENTRE * error)
+    # With few markers, or a platform unlike the reference's, its centre says nothing.
+    return bool(error < amplitude < distance - OFF_CENTRE * error)
 
 
 def _overdispersion(sketch: Sketch) -> float:
