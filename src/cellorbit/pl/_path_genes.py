@@ -214,8 +214,8 @@ def _read_paths(adata: AnnData, key: str, paths: Names | None) -> Paths:
 
 
 def _mark_axis(ax: Axes, start: float, end: float) -> None:
-    ticks = [0, 0.5, 1] if end - start > 0.6 else np.linspace(0, 1, 6)
-    ax.set_xticks(ticks, [f"{tick:.1g}" for tick in ticks])
+    ticks = [0, 0.5, 1] if end - start == 1 else [0, 0.25, 0.5, 0.75, 1]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.set_xlim(start, end)
 
 
