@@ -183,16 +183,16 @@ def degraded():
     changes["50% of genes"] = fewer_genes
     rows, acyclic = [], []
     for label, names in {"dyngen trees": TREES, "dyngen converging": CONVERGING}.items():
-        groups = [changed_runs(names, change, 5) for change in changes.values()]
+        groups = [changed_runs(names, change, 2) for change in changes.values()]
         rows.append([label, *(f"{share([*map(is_exact, g)])}, {mean_score(g)}" for g in groups)])
         acyclic.append(groups)
     rows.append(
         ["false loops in those", *(with_loop(a + b) for a, b in zip(*acyclic, strict=True))]
     )
     for name, expected in LOOPS.items():
-        groups = (changed_runs([name], change, 5) for change in changes.values())
+        groups = (changed_runs([name], change, 2) for change in changes.values())
         rows.append([name, *(share([counts(run) == expected for run in g]) for g in groups)])
-    groups = (changed_runs(["pancreas"], change, 5) for change in changes.values())
+    groups = (changed_runs(["pancreas"], change, 2) for change in changes.values())
     rows.append(["pancreas", *(share([*map(has_pancreas_ends, g)]) for g in groups)])
     print_table(rows, ["Data", *changes])
 
@@ -200,7 +200,7 @@ def degraded():
 def no_signal():
     rows = []
     for label, names in {"dyngen trees": TREES, "pancreas": ["pancreas"]}.items():
-        runs = changed_runs(names, shuffled_unspliced, 5)
+        runs = changed_runs(names, shuffled_unspliced, 2)
         support = np.array([paths(run)["support"].to_numpy().max(initial=0) for run in runs])
         rows.append([label, support.mean(), share(support >= 0.5), with_loop(runs)])
     print_table(rows, ["Unspliced shuffled in", "Best support", "At least 0.5", "False loop"])

@@ -32,7 +32,7 @@ MAX_GAP = 15
 #: The number of smoothest shapes that the test looks along.
 TEST_DF = 4
 LEVEL = 0.95
-#: No log expression is larger.
+#: No log expression is larger, though a scaled value may be.
 LARGEST_LOG = 30
 
 
@@ -108,11 +108,15 @@ class GeneScores:
         }
 
 
+def unlogged(block: Block) -> Block:
+    """Normalised counts, from their `log1p`."""
+    return with_entries(block, np.expm1(np.minimum(entries(block), LARGEST_LOG)))
+
+
 def _block_sums(block: Block, slots: np.ndarray, *, unlog: bool) -> tuple[np.ndarray, Block, Block]:
     if unlog:
-        linear = with_entries(block, np.expm1(np.minimum(entries(block), LARGEST_LOG)))
         stack = partial(sparse.hstack, format="csr") if sparse.issparse(block) else np.hstack
-        block = stack([block, linear])
+        block = stack([block, unlogged(block)])
     cells, paths = np.nonzero(slots >= 0)
     used, row = np.unique(slots[cells, paths], return_inverse=True)
     members = sparse.csr_matrix((np.ones(len(row)), (row, cells)), (len(used), block.shape[0]))

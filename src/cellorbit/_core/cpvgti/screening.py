@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from ..blocks import Block, entries, per_entry, with_entries
 from ..lowrank import PrincipalAxes
+from ..trends import unlogged
 from .geometry import TINY
 
 N_NEIGHBOURS = 30
@@ -24,8 +25,6 @@ UNLIKE = 2.5
 LEAST_PART = 0.15
 #: A stray's own counts lie this many times farther from its state than a typical cell's do.
 STRAY_DISTANCE = 3.0
-#: No log expression is larger, though a scaled value may be.
-LARGEST_LOG = 30
 
 
 def doublets(
@@ -42,10 +41,11 @@ def doublets(
     """
     n_cells = counts.shape[0]
     n_simulated = min(n_cells, MOST_SIMULATED)
-    linear = with_entries(counts, np.expm1(np.minimum(entries(counts), LARGEST_LOG)))
+    linear = unlogged(counts)
     pairs = rng.choice(n_cells, (2, n_simulated), p=weights / weights.sum())
     pairs = pairs[:, np.linalg.norm(state[pairs[0]] - state[pairs[1]], axis=1) > UNLIKE]
-    part = LEAST_PART + (1 - 2 * LEAST_PART) * rng.random(pairs.shape[1], dtype=np.float32)
+    part = np.asarray(rng.random(pairs.shape[1], dtype=np.float32))
+    part = LEAST_PART + (1 - 2 * LEAST_PART) * part
     parents = linear[pairs[0]], linear[pairs[1]]
     first, second = (
         with_entries(parent, entries(parent) * per_entry(parent, share))
