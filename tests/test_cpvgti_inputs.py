@@ -72,7 +72,7 @@ def test_empty_cells_are_not_placed_and_change_nothing():
     assert_same(adata, fitted())
     assert adata.obs.filter(like="cpvgti")[-20:].isna().all(axis=None)
     assert adata.obsm["cpvgti_fates"][-20:].isna().all(axis=None)
-    assert "20 cells" in adata.uns["cpvgti"]["warnings"][0]
+    assert any("20 cells" in message for message in adata.uns["cpvgti"]["warnings"])
 
 
 def test_duplicate_cell_names_and_missing_groups():
