@@ -106,7 +106,9 @@ def test_counts_come_back_exactly(convert, seed):
     stored, transform = convert((values / np.log(base) / sd).astype("f4")), Transform(base, sd)
     assert transform.gives_whole_numbers(stored)
     assert not Transform(base * 1.5, sd).gives_whole_numbers(stored)
-    found = Counts.undoing(Rows(stored), transform, whole=True)
+    found = Counts.undoing(
+        Rows(stored), transform, transform.measure(stored, whole=True), whole=True
+    )
     genes = rng.permutation(200)[:50]
     np.testing.assert_array_equal(
         sparse.csr_matrix(found.select(genes).rows.take(np.arange(40))).toarray(), y[:, genes]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._core.blocks import Block, Rows, dense, spread_out
+from .._core.blocks import Rows, SideJob, dense, spread_out
 from .._core.counts import Counts, Transform
+from .._core.lowrank import largest
 from .columns import frame, obs_column
-from .matrices import EQUAL_TOTALS, Expression, read_gene_matrix
+from .matrices import EQUAL_TOTALS, Expression, Scale, Survey, read_expression, read_gene_matrix
+from .values import loaded
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -25,25 +28,50 @@ CENTRED = 0.3
 
 
 def read_counts(
-    adata: AnnData, expression: Expression, size_factors: str | None, *, need_zero: bool
-) -> Counts:
-    """The counts behind `expression`, with its normalisation, logarithm and scaling undone.
+    adata: AnnData,
+    *,
+    need_zero: bool,
+    layer: str | None,
+    input_scale: Scale,
+    size_factors: str | None,
+    target_size: float | None = None,
+) -> tuple[Expression, Counts]:
+    """`read_expression`, and the counts behind it: normalisation, logarithm and scaling undone.
 
-    With `need_zero`, input that no longer shows where a gene is off raises `ValueError`.
+    A few cells show what was done, and one pass measures all. With `need_zero`, input that no
+    longer shows where a gene is off raises `ValueError`.
     """
-    rows, survey = read_gene_matrix(adata, expression.params["layer"]), expression.survey
-    if survey.integer and expression.params["input_scale"] == "linear":
-        counts = Counts(rows, survey.cell_totals, survey.detected)
-    else:
-        probe = _probe(rows, survey.detected)
-        exact = next(
-            (t for t in _candidates(adata, expression) if t.gives_whole_numbers(probe)), None
+    rows = read_gene_matrix(adata, layer)
+    probe, transform, whole, job = _probe(rows), Transform(), True, None
+    if (
+        not np.array_equal(probe, np.rint(probe))
+        or input_scale == "log"
+        or probe.min(initial=0) < 0
+    ):
+        transform, whole = _find_transform(adata, probe, input_scale, need_zero=need_zero)
+        if transform.mean is not None and rows.blank is not None:
+            transform = replace(transform, mean=transform.mean * ~rows.blank)
+        job = SideJob(partial(transform.measure, whole=whole))
+    with np.errstate(invalid="ignore", over="ignore"):
+        expression = read_expression(
+            adata,
+            layer=layer,
+            input_scale=input_scale,
+            size_factors=size_factors,
+            target_size=target_size,
+            job=job,
         )
-        transform = exact or _likeliest(adata, expression, probe, need_zero=need_zero)
-        counts = Counts.undoing(rows, transform, whole=exact is not None)
-        if exact is None and size_factors is not None:
-            return _with_size_factors(adata, counts, size_factors, counts.rows.factors[:, 1])  # type: ignore[index]
-    return counts if size_factors is None else _with_size_factors(adata, counts, size_factors, 1.0)
+    counts = Counts(rows, expression.survey.cell_totals, expression.survey.detected)
+    unit: np.ndarray | float = 1.0
+    if job is not None:
+        measures = np.concatenate(job.results)
+        counts, unit = (
+            Counts.undoing(rows, transform, measures, whole=whole),
+            1.0 if whole else measures[:, 1],
+        )
+    if size_factors is not None:
+        counts = _with_size_factors(adata, counts, size_factors, unit)
+    return expression, counts
 
 
 def _with_size_factors(
@@ -57,17 +85,19 @@ def _with_size_factors(
     return replace(counts, size=size * max(np.median(counts.size[seen] / size[seen]), 1))
 
 
-def _probe(rows: Rows, detected: np.ndarray) -> Block:
-    """Some cells that are not empty; from disk, the first ones, which spares a pass."""
-    cells = np.flatnonzero(detected)
-    if rows.in_memory:
-        return rows.take(spread_out(cells, N_PROBES, detected))
-    return replace(rows, source=rows.source[: cells[:N_PROBES][-1] + 1]).take(cells[:N_PROBES])
+def _probe(rows: Rows) -> np.ndarray:
+    """(cells, genes): some cells with finite values. From disk they are the first ones."""
+    if 0 in rows.shape:
+        return np.zeros(rows.shape)
+    rows = rows if rows.in_memory else rows.part(0, min(rows.shape[0], 4 * N_PROBES))
+    cells = np.arange(rows.shape[0])
+    values = dense(rows.take(spread_out(cells, N_PROBES, cells)))
+    return values[np.isfinite(values).all(axis=1) & values.any(axis=1)]
 
 
-def _scaling(adata: AnnData, expression: Expression) -> Transform | None:
+def _scaling(adata: AnnData, probe: np.ndarray) -> Transform | None:
     """The scaling that `sc.pp.scale` recorded, if it did."""
-    centred = expression.survey.floor.min() < 0
+    centred = probe.min() < 0
     names = ["std", "mean"] if centred else ["std"]
     if not set(names) <= set(adata.var.columns):
         return None
@@ -75,44 +105,46 @@ def _scaling(adata: AnnData, expression: Expression) -> Transform | None:
     if not all(dtype.kind == "f" for dtype in columns.dtypes) or columns.isna().any(axis=None):
         return None
     sd, mean = (columns[name].to_numpy(dtype=np.float32) for name in (names[0], names[-1]))
-    return Transform(sd=sd, mean=mean if centred else None, ceiling=expression.survey.largest)
+    return Transform(sd=sd, mean=mean if centred else None, ceiling=float(probe.max()))
 
 
-def _candidates(adata: AnnData, expression: Expression) -> list[Transform]:
-    stated = expression.params.get("stated_scale")
-    bases = [None] * (stated != "log") + [*BASES] * (stated != "linear")
-    scaling = _scaling(adata, expression)
+def _find_transform(
+    adata: AnnData, probe: np.ndarray, stated: Scale, *, need_zero: bool
+) -> tuple[Transform, bool]:
+    """What was done to the cells of the probe, and whether undoing it gives whole numbers."""
+    if not len(probe):
+        return Transform(), False
+    scaling, negative = _scaling(adata, probe), bool(probe.min() < 0)
     # A plain logarithm of CPM with a pseudocount is negative in deep cells.
-    plain = Transform(signed=bool(expression.survey.floor.min() < 0))
-    return [replace(t, base=base) for t in (plain, scaling) if t is not None for base in bases]
+    for transform in filter(None, (Transform(signed=negative), scaling)):
+        for base in [None] * (stated != "log") + [*BASES] * (stated != "linear"):
+            if replace(transform, base=base).gives_whole_numbers(probe):
+                return replace(transform, base=base), True
 
-
-def _likeliest(
-    adata: AnnData, expression: Expression, probe: Block, *, need_zero: bool
-) -> Transform:
-    """The transform of values that never were whole numbers, such as TPM or corrected counts."""
-    values, scaling = dense(probe), _scaling(adata, expression)
-    negative = expression.survey.floor.min() < 0
-    top = values[:, np.argsort(-values.mean(axis=0))[:100]]
-    if scaling is not None and negative:
-        scaled = (values * scaling.sd + scaling.mean).min() > -0.01
-    else:
-        scaled = scaling is not None and abs(np.median(top.std(axis=0)) - 1) < 0.15
-    transform = scaling if scaling is not None and scaled else Transform()
-    if negative and not scaled:
-        if need_zero and values.sum() < CENTRED * np.abs(values).sum():
-            raise ValueError(_centred_message(adata))
-        transform = Transform(signed=not need_zero)
-    if expression.params["input_scale"] == "linear" and not scaled:
-        return transform
-
-    largest = transform.undo(values).max()
-    base = adata.uns.get("log1p", {}).get("base") or (np.e if largest < LARGEST_NATURAL_LOG else 2)
+    # What is left never was whole numbers, as TPM or corrected counts are not.
+    transform = Transform(signed=negative and not need_zero)
+    if scaling is not None and _is_scaled(probe, scaling):
+        transform = scaling
+    elif negative and need_zero and probe.sum() < CENTRED * np.abs(probe).sum():
+        raise ValueError(_centred_message(adata))
+    values = transform.undo(probe) if transform is scaling else probe
+    if (Survey.of(Rows(values)).guess_scale() if stated == "auto" else stated) == "linear":
+        return transform, False
+    base = loaded(adata.uns.get("log1p", {})).get("base")
+    base = base or (np.e if values.max() < LARGEST_NATURAL_LOG else 2)
     for other in BASES:
-        totals = replace(transform, base=other).undo(values).sum(axis=1, dtype=float)
-        if np.isfinite(totals).all() and totals.std() < EQUAL_TOTALS * totals.mean():
-            base = other
-    return replace(transform, base=float(base))
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals = replace(transform, base=other).undo(probe).sum(axis=1, dtype=float)
+            base = other if len(probe) > 1 and totals.std() < EQUAL_TOTALS * totals.mean() else base
+    return replace(transform, base=float(base)), False
+
+
+def _is_scaled(probe: np.ndarray, scaling: Transform) -> bool:
+    """Whether the statistics in `var` belong to these values, and not to another layer."""
+    if scaling.mean is not None:
+        return bool((probe * scaling.sd + scaling.mean).min() > -0.01)
+    most_expressed = probe[:, largest(probe.mean(axis=0), 100)]
+    return bool(abs(np.median(most_expressed.std(axis=0)) - 1) < 0.15)
 
 
 def _centred_message(adata: AnnData) -> str:

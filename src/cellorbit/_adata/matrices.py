@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _log
-from .._core.blocks import Block, Rows, entries, with_entries
+from .._core.blocks import Block, Rows, SideJob, entries, with_entries
 from .._core.lowrank import reciprocal
 from .._core.memory import require_memory
 from .columns import if_present, listing, obs_column, require_key
@@ -80,10 +80,10 @@ class Survey:
     integer: bool
 
     @classmethod
-    def of(cls, rows: Rows) -> Survey:
+    def of(cls, rows: Rows, job: SideJob | None = None) -> Survey:
         """Survey a matrix. A gene with NaN or infinite values has a total that is not finite."""
         totals, detected, merged = [], [], None
-        for part in rows.map(cls._of_block):
+        for part in rows.map_beside(cls._of_block, job):
             totals.append(part.cell_totals)
             detected.append(part.detected)
             merged = part if merged is None else merged._merge(part)
@@ -149,11 +149,13 @@ class Survey:
         return "linear" if self.integer or equal or self.largest > LARGEST_LOG else "log"
 
 
-def survey_finite(adata: AnnData, rows: Rows, layer: str | None) -> Survey:
+def survey_finite(
+    adata: AnnData, rows: Rows, layer: str | None, job: SideJob | None = None
+) -> Survey:
     """Survey all genes of `X` or a layer; `ValueError`, naming genes, for NaN or infinity."""
     if 0 in adata.shape:
         raise ValueError(f"The object is empty: {adata.n_obs} cells x {adata.n_vars} genes.")
-    survey = Survey.of(rows)
+    survey = Survey.of(rows, job)
     if (bad := ~np.isfinite(survey.gene_totals)).any():
         where = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
         raise ValueError(
@@ -190,16 +192,18 @@ def read_expression(
     size_factors: str | None = None,
     target_size: float | None = None,
     earlier_totals: np.ndarray | None = None,
+    job: SideJob | None = None,
 ) -> Expression:
     """Log expression: linear input is brought to one size (by default the median) and logged.
 
     `earlier_totals` are from before genes were dropped, and are used if they still fit the cells.
+    The `job` is done on the stored values, in the same pass as their survey.
     """
     if input_scale not in {"auto", "linear", "log"}:
         raise ValueError(f"`input_scale` is 'auto', 'linear' or 'log', not {input_scale!r}.")
     rows = read_gene_matrix(adata, layer)
     sizes = None if size_factors is None else obs_column(adata, size_factors).to_numpy(dtype=float)
-    survey = survey_finite(adata, rows, layer)
+    survey = survey_finite(adata, rows, layer, job)
     if survey.largest == 0 and survey.floor.min() == 0:
         raise ValueError("The expression is zero everywhere.")
     scale = survey.guess_scale() if input_scale == "auto" else input_scale

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.blocks import Block, Rows, dense, entries, spread_out, with_entries
+from .._core.blocks import Block, Rows, SideJob, dense, entries, spread_out, with_entries
 from .._core.lowrank import reciprocal
 from .checksum import changed_layer
 from .columns import listing, require_key, suggestion, var_flags
@@ -113,10 +114,12 @@ def find_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> LayerPa
     return LayerPair(vkey, xkey, None, xkey in MOMENTS or None)
 
 
-def survey_state(adata: AnnData, pair: LayerPair) -> tuple[np.ndarray, bool]:
+def survey_state(
+    adata: AnnData, pair: LayerPair, job: SideJob | None = None
+) -> tuple[np.ndarray, bool]:
     """Check the state in one pass. Returns `Velocity.factors` and `Velocity.smoothed`."""
     xkey, state = pair.xkey, read_gene_matrix(adata, pair.xkey)
-    survey = survey_finite(adata, state, xkey)
+    survey = survey_finite(adata, state, xkey, job)
     if survey.floor.min() < 0:
         raise ValueError(
             f"adata.layers[{xkey!r}] has negative values, but the state must be in the linear "
@@ -130,12 +133,19 @@ def survey_state(adata: AnnData, pair: LayerPair) -> tuple[np.ndarray, bool]:
     return factors, pair.smoothed and not raw
 
 
-def read_velocity(adata: AnnData, vkey: str, xkey: str | None = None) -> Velocity:
-    """Find a velocity and its state, and check both in a pass each."""
+def read_velocity(
+    adata: AnnData,
+    vkey: str,
+    xkey: str | None = None,
+    jobs: Sequence[SideJob | None] = (None, None),
+) -> Velocity:
+    """Find a velocity and its state, and check both in a pass each, beside one of the `jobs`."""
     pair = find_velocity(adata, vkey, xkey)
-    factors, smoothed = survey_state(adata, pair)
+    factors, smoothed = survey_state(adata, pair, jobs[1])
     vkey, stored = pair.vkey, read_gene_matrix(adata, pair.vkey)
-    (has_velocity,), (n_moving, n_missing, n_missing_anywhere) = stored.scan(_count_velocities)
+    (has_velocity,), (n_moving, n_missing, n_missing_anywhere) = stored.scan(
+        _count_velocities, job=jobs[0]
+    )
     finite = (n_moving > 0) & (n_missing <= MOST_MISSING * has_velocity.sum())
     if not finite.any():
         raise ValueError(

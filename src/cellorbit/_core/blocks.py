@@ -7,7 +7,7 @@ array, on whatever scheduler the user has set up.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from importlib.util import find_spec
 from itertools import pairwise
@@ -108,6 +108,21 @@ def _keep(block: Block, mask: np.ndarray) -> Block:
 
 
 @dataclass(frozen=True)
+class SideJob:
+    """More work on each block, done during a pass for something else, so that it is read once."""
+
+    #: It gets a block, then the same rows of each of the `aligned` arrays.
+    func: Callable[..., Any]
+    aligned: tuple[np.ndarray, ...] = ()
+    #: What it returned for each block, in order.
+    results: list[Any] = field(default_factory=list)
+
+
+def _both(func: Callable[..., Any], other: Callable[..., Any], block: Block, *aligned: Any) -> Any:
+    return func(block), other(block, *aligned)
+
+
+@dataclass(frozen=True)
 class Rows:
     """A cells x genes matrix, read a block of rows at a time.
 
@@ -198,16 +213,32 @@ class Rows:
 
         yield from (threaded if len(bounds) > 1 else map)(run, self.track(bounds))
 
+    def map_beside(self, func: Callable[[Block], Any], job: SideJob | None) -> Iterator[Any]:
+        """As `map`, with the job done on the way."""
+        if job is None:
+            yield from self.map(func)
+            return
+        for result, other in self.map(partial(_both, func, job.func), *job.aligned):
+            job.results.append(other)
+            yield result
+
+    def part(self, start: int, stop: int) -> Rows:
+        """A stretch of the rows, of which nothing else is read."""
+        return replace(self, source=self.source[start:stop], factors=self._factors(start, stop))
+
     def stack(self, func: Callable[..., Block], *aligned: Any) -> Block:
         """The function's per-cell result for all cells."""
         return concatenate(list(self.map(func, *aligned)))
 
     def scan(
-        self, func: Callable[..., tuple[Sequence[Block], Sequence[Any]]], *aligned: Any
+        self,
+        func: Callable[..., tuple[Sequence[Block], Sequence[Any]]],
+        *aligned: Any,
+        job: SideJob | None = None,
     ) -> tuple[list[Block], list[Any]]:
         """One pass for a function that returns `(per-cell arrays, totals)`: stack, and add up."""
         parts, totals = [], None
-        for per_cell, sums in self.map(func, *aligned):
+        for per_cell, sums in self.map_beside(func, job) if job else self.map(func, *aligned):
             parts.append(per_cell)
             if totals is None:
                 totals = [np.array(value, dtype=np.float64) for value in sums]

@@ -144,20 +144,17 @@ class Counts:
     detected: np.ndarray
 
     @classmethod
-    def undoing(cls, rows: Rows, transform: Transform, *, whole: bool) -> Counts:
-        """The counts behind transformed rows, in one pass."""
-        if transform.mean is not None and rows.blank is not None:
-            transform = replace(transform, mean=transform.mean * ~rows.blank)
-        measures = rows.stack(partial(transform.measure, whole=whole))
+    def undoing(
+        cls, rows: Rows, transform: Transform, measures: np.ndarray, *, whole: bool
+    ) -> Counts:
+        """The counts behind transformed rows, given `Transform.measure` of all of them."""
         _, unit, total, detected = measures.T.astype(float)
         seen = (unit > 0) & (detected > 0)
         if whole and np.ptp(np.quantile(np.log(unit[seen]), [0.1, 0.9])) > WHOLE_TOLERANCE:
             # The normalisation knew the depth, perhaps from genes that have since been dropped.
             total = np.median(total[seen])
-        factors = measures[:, :2].astype(np.float32)
-        molecules = _Molecules(
-            **vars(rows) | {"factors": factors}, transform=transform, whole=whole
-        )
+        fields: dict[str, Any] = {**vars(rows), "factors": measures[:, :2].astype(np.float32)}
+        molecules = _Molecules(**fields, transform=transform, whole=whole)
         return cls(molecules, total * reciprocal(unit) * seen, detected)
 
     def select(self, genes: np.ndarray) -> Counts:

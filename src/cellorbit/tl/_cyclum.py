@@ -23,7 +23,7 @@ from .._adata.cyclum import (
 )
 from .._adata.genes import gene_names, require_genes
 from .._adata.keys import CyclumKeys
-from .._adata.matrices import Scale, read_expression
+from .._adata.matrices import Scale
 from .._adata.results import check_key, store
 from .._core.threads import serial_blas
 
@@ -146,10 +146,13 @@ def cyclum(
     batches = read_batches(adata, batch_key)
 
     start = _log.info("fitting Cyclum")
-    expression = read_expression(
-        adata, layer=layer, input_scale=input_scale, size_factors=size_factors
+    expression, counts = read_counts(
+        adata,
+        need_zero=process == "cell_cycle",
+        layer=layer,
+        input_scale=input_scale,
+        size_factors=size_factors,
     )
-    counts = read_counts(adata, expression, size_factors, need_zero=process == "cell_cycle")
     survey = expression.survey
     if len(batches.categories) > 1:
         weights = weights * measured_everywhere(counts.rows, batches)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,7 +16,7 @@ from .._adata.counts import read_counts
 from .._adata.cyclum import MIN_MARKERS, cell_slots, phase_table, read_batches, reference_profiles
 from .._adata.genes import find_genes
 from .._adata.keys import CyclumKeys
-from .._adata.matrices import Expression, Scale, read_expression
+from .._adata.matrices import Expression, Scale
 from .._adata.results import check_key, read_record, store
 from .._core.counts import Counts
 from .._core.cyclum.controls import MIN_OWN_CELLS, Controls
@@ -121,19 +121,23 @@ def project_cycle(
     batches = read_batches(adata, batch_key)
 
     start = _log.info("projecting on the cycle")
-    size_factors = size_factors or if_present(fitted.get("size_factors"), adata.obs.columns)
-    expression = read_expression(
+    is_format_1 = "ring" not in record["model"]["weights"]
+    read = partial(
+        read_counts,
         adata,
         layer=layer or if_present(fitted.get("layer"), adata.layers),
         input_scale=input_scale,
-        size_factors=size_factors,
+        size_factors=size_factors or if_present(fitted.get("size_factors"), adata.obs.columns),
         target_size=fitted.get("target_size"),
     )
+    # A model of format 1 takes the logs as they are, centred or not.
     can_rest = fitted["process"] == "cell_cycle"
-    read = partial(read_counts, adata, expression, size_factors, need_zero=can_rest)
+    expression, counts = read(need_zero=can_rest and not is_format_1)
     known = pd.Index(record["model"]["batches"]).get_indexer(batches.categories)[batches.codes]
-    apply = _apply if "ring" in record["model"]["weights"] else _apply_format_1
-    found = apply(adata, record, expression, read, known, where)
+    if is_format_1:
+        found = _apply_format_1(adata, record, expression, known)
+    else:
+        found = _apply(adata, record, expression.survey.gene_totals, counts, known, where)
 
     reason = "`new_batch=True` was given" if new_batch is True else None
     if new_batch == "auto" and (known < 0).any():
@@ -149,7 +153,8 @@ def project_cycle(
                 f"reference was, pass `new_batch=False`."
             )
         prior = found.prior.take(expression.survey.expressed[found.prior.genes])
-        problem = Problem(read(), batches.codes.astype(int), np.ones(adata.n_vars), prior)
+        counts = read(need_zero=True)[1] if can_rest and is_format_1 else counts
+        problem = Problem(counts, batches.codes.astype(int), np.ones(adata.n_vars), prior)
         fit = fit_cyclum(problem, n_linear=None, rng=np.random.default_rng(rng), device=where)
         cells, verdict, phases = fit.positions, fit.verdict, phase_table(fitted["process"])
 
@@ -209,19 +214,19 @@ class _Projection:
 def _apply(
     adata: AnnData,
     record: Mapping[str, Any],
-    expression: Expression,
-    read: Callable[[], Counts],
+    rank: np.ndarray,
+    counts: Counts,
     batch: np.ndarray,
     device: torch.device,
 ) -> _Projection:
     from .._core.cyclum.model import Model
 
-    stored, rank = record["model"], expression.survey.gene_totals
+    stored = record["model"]
     model, weights = Model.from_dict(stored["weights"], device), stored["weights"]
     columns = find_genes(adata, stored["genes"].tolist(), rank=rank)
     _require_signal(adata, stored["genes"], columns, weights["ring"]["curve"], model.n_markers)
 
-    counts, controls = read(), find_genes(adata, stored["control_genes"].tolist(), rank=rank)
+    controls = find_genes(adata, stored["control_genes"].tolist(), rank=rank)
     present, unlike = controls >= 0, True
     if present.any():
         totals = counts.rows.select(controls[present]).cross(np.ones((adata.n_obs, 1), "f4"))[:, 0]
@@ -243,9 +248,7 @@ def _apply_format_1(
     adata: AnnData,
     record: Mapping[str, Any],
     expression: Expression,
-    read: Callable[[], Counts],
     batch: np.ndarray,
-    device: torch.device,
 ) -> _Projection:
     from .._core.cyclum.format_1 import Format1Model
 

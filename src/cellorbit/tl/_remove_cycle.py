@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from .. import _log
-from .._adata.checksum import take_checksum
+from .._adata.checksum import Checksum
 from .._adata.columns import if_present, var_flags
 from .._adata.cyclum import read_angles, read_batches
 from .._adata.keys import RemovalKeys
@@ -22,7 +22,9 @@ from .._adata.velocity import (
     Velocity,
     borrow_velocity,
     default_velocity,
+    find_velocity,
     read_velocity,
+    velocity_genes,
     velocity_settings,
 )
 from .._core.blocks import Block, Rows
@@ -141,7 +143,7 @@ def remove_cycle(
         vkey = default_velocity(adata) or (None if xkey is None else "velocity")
 
     start = _log.info("removing the cycle")
-    velocity = None if vkey is None else read_velocity(adata, vkey, xkey)
+    pair = None if vkey is None else find_velocity(adata, vkey, xkey)
     expression = reread_expression(adata, record["params"], layer)
     if {expression.params["layer"], vkey} & {keys.layer, keys.velocity}:
         raise ValueError("The result would overwrite its own input. Choose another `key_added`.")
@@ -152,6 +154,12 @@ def remove_cycle(
     resting = ~cycling & np.isfinite(angle) & (not keep_proliferation)
     cells = Cycling(angle, cycling, resting, batches.codes)
     positions = cells.draw_sketch(expression.survey.cell_totals)
+    velocity = None
+    if pair is not None:
+        checksum = Checksum(
+            adata, (pair.vkey, pair.xkey), velocity_genes(adata, pair.vkey), positions
+        )
+        velocity = read_velocity(adata, pair.vkey, pair.xkey, checksum.jobs)
     sample = Sample(expression.rows.take(positions))
     sketch = _Sketch(positions, cells[positions], sample, sample.cells(cycling[positions]))
     draw, plan = np.random.default_rng(rng), None
@@ -172,14 +180,13 @@ def remove_cycle(
     slots["obsm"] |= {keys.checksum: None}
     slots["layer_params"] = {keys.velocity: None}
     if velocity is not None:
-        read = (velocity.vkey, velocity.xkey)
-        slots["obsm"][keys.checksum], rows = take_checksum(adata, read, velocity.usable, positions)
+        slots["obsm"][keys.checksum] = checksum.table
         slots["layer_params"][keys.velocity] = velocity_settings(adata, velocity.vkey)
         lineage_genes = velocity.usable & ~slots["var"][keys.cyclic]
         slots["var"][keys.velocity_genes] = (
             lineage_genes if lineage_genes.any() else velocity.usable
         )
-        layers, shares = _correct_velocity(keys, velocity, rows, sketch, plan, design)
+        layers, shares = _correct_velocity(keys, velocity, checksum.rows, sketch, plan, design)
         slots["layers"] |= layers
         tables["report"] = pd.concat([tables["report"], shares])
 
