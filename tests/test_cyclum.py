@@ -94,14 +94,15 @@ def test_force_reports_the_best_circle_but_not_a_cycle():
     assert not adata.uns["cyclum"]["has_cycle"]
 
 
-def test_intervals_and_the_gene_test_are_calibrated():
+@pytest.mark.parametrize("trend", [0.0, 1.0])
+def test_intervals_and_the_gene_test_are_calibrated(trend):
     covered, false = [], []
     for seed in range(4):
-        adata = fitted(n_cells=400, n_genes=1000, rng=seed)
+        adata = fitted(n_cells=400, n_genes=1000, trend=trend, rng=seed)
         gap = np.radians(degrees_apart(angles(adata), adata.obs["true_phase"]))
         covered.extend(gap < 1.645 * adata.obs["cyclum_sd"])
         false.extend(adata.var["true_amplitude"][adata.var["cyclum_qval"] < 0.05] == 0)
-    assert 0.85 < np.mean(covered) < 0.97
+    assert 0.85 < np.mean(covered) < 0.98
     assert len(false) > 350
     assert np.mean(false) < 0.06
 

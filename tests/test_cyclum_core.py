@@ -14,6 +14,7 @@ from cellorbit._core.cyclum.grid import N_ANGLES
 from cellorbit._core.cyclum.mixture_fit import _ProfilePrior
 from cellorbit._core.cyclum.prior import Prior
 from cellorbit._core.cyclum.residuals import Standardisation
+from cellorbit._core.cyclum.shrinkage import Sample
 from cellorbit._core.cyclum.sketch import Sketch
 from cellorbit._core.cyclum.verdict import loop_share, marker_verdict
 from cellorbit._core.device import array, indices, tensor
@@ -134,7 +135,9 @@ def test_gene_regression_is_least_squares_with_batches_and_covariates(convert):
     values = rng.poisson(2, (80, 6)).astype(np.float32)
     batch, covariates = rng.integers(3, size=80), rng.normal(size=(80, 2))
     sinusoid = harmonics(rng.uniform(0, TAU, 80), 1)
-    found, _ = GeneRegression(convert(values), batch, CPU).allowing_for(covariates).fit(sinusoid)
+    found, _ = (
+        GeneRegression(Sample(convert(values)), batch, CPU).allowing_for(covariates).fit(sinusoid)
+    )
     expected = np.linalg.lstsq(np.c_[sinusoid, covariates, np.eye(3)[batch]], values, rcond=None)[0]
     np.testing.assert_allclose(found, expected[:2].T, atol=1e-4)
 

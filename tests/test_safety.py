@@ -204,6 +204,16 @@ def test_a_new_velocity_is_noticed_after_saving(whole, reload):
         read_all(adata)
 
 
+def test_a_new_velocity_on_disk_is_noticed_from_a_few_stretches(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr("cellorbit._adata.checksum.STRETCH_CELLS", 10)
+    whole.write_zarr(tmp_path / "cells.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "cells.zarr")
+    assert read_velocity(lazy, "velocity_cycle_removed").removal_key == "cycle_removed"
+    lazy.layers["velocity"] = -lazy.layers["velocity"]
+    with pytest.raises(ValueError, match="out of date"):
+        read_velocity(lazy, "velocity_cycle_removed")
+
+
 def test_a_new_velocity_is_noticed_after_a_concat_has_dropped_the_record(halves):
     both = ad.concat(halves)
     assert read_velocity(both, CORRECTED).xkey == "Ms_cycle_removed"

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..blocks import Rows
+from ..circular import harmonics
 from ..counts import log_normalised
 from ..device import array, serial_torch
 from . import network
@@ -15,10 +17,12 @@ from .controls import Controls
 from .dimensions import MAX_LINEAR, Dimensions, compare_with_pca
 from .genes import N_FOLDS, GeneRegression, Rhythms, best_followers, gene_rhythms
 from .grid import direction, mean_point, von_mises
+from .identity import find_identity
 from .model import Model, Positions
 from .residuals import Residuals, Standardisation
 from .ring import Ring, combine, fit_ring
 from .search import START_CONCENTRATION, search
+from .shrinkage import Sample
 from .sketch import MIN_CELLS, Problem, draw_sketch
 from .verdict import Verdict, marker_verdict
 
@@ -50,7 +54,8 @@ def fit_cyclum(
     few = with_resting.cycling.sum() < MIN_CELLS
     sketch = with_resting.take(with_resting.cycling | few)
     logs = log_normalised(sketch.block, sketch.size)
-    regression = GeneRegression(logs, sketch.batch, device)
+    sample = Sample(logs)
+    regression = GeneRegression(sample, sketch.batch, device)
     weights = problem.weights * (regression.sd > 0)
     n_tried = _linear_limit(n_linear, len(sketch.cells), int(np.count_nonzero(weights)))
 
@@ -74,7 +79,9 @@ def fit_cyclum(
     # Even a circle that nothing follows needs some genes, to be reported when the user insists.
     at_least = PER_COMPONENT * max(n_tried, 2) - len(markers)
     sinusoid = array(mean_point((first + log_density).softmax(dim=1)))
-    genes = np.r_[markers, best_followers(regression, sinusoid, weights, at_least)]
+    identity = _identity(sample, sinusoid)
+    followers = best_followers(regression.allowing_for(identity), sinusoid, weights, at_least)
+    genes = np.r_[markers, followers]
 
     counts, size, batch = sketch.tensors(genes, device)
     standardisation = Standardisation.fit(counts, size, batch, amplitude)
@@ -104,12 +111,20 @@ def fit_cyclum(
     positions = model.predict(problem.counts.select(genes), problem.batch)
 
     held_out = _held_out_sinusoids(ring, centred, residuals)
-    regression = regression.allowing_for(positions.embedding[sketch.cells, 2:])
+    regression = regression.allowing_for(np.c_[identity, positions.embedding[sketch.cells, 2:]])
     rhythms = (
         None if few else gene_rhythms(regression, positions.angle[sketch.cells], genes, held_out)
     )
     controls = Controls.fit(with_resting.block, with_resting.size)
     return Fit(model, genes, verdict, dimensions, positions, rhythms, *controls)
+
+
+def _identity(sample: Sample, sinusoid: np.ndarray) -> np.ndarray:
+    """(cells, axes): cell types and lineages. A trace of them in the angle is no gene's rhythm."""
+    terms = harmonics(np.arctan2(sinusoid[:, 1], sinusoid[:, 0]), 2)
+    everyone, rng = np.ones(len(terms), dtype=bool), np.random.default_rng(0)
+    found = find_identity(sample, everyone, terms - terms.mean(axis=0), rng)
+    return Rows(sample.block) @ found.loadings[:, : found.n_strong]
 
 
 def _model_error(seen: Tensor, left_out: Tensor) -> float:

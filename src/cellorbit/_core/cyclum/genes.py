@@ -11,8 +11,9 @@ import torch
 from ..blocks import Block, dense, entries, with_entries
 from ..circular import harmonics, polar
 from ..device import place
-from ..lowrank import column_moments, reciprocal
+from ..lowrank import reciprocal
 from ..regression import f_test, indicators, orthonormal, q_values, residual, within_groups
+from .shrinkage import Sample
 
 #: The most genes that join the markers in the fit, and the false discovery rate at which they do.
 N_ADDED, ADDED_FDR = 300, 0.05
@@ -39,10 +40,11 @@ class Rhythms:
 class GeneRegression:
     """All genes of a block against a sinusoid, with batches and covariates allowed for."""
 
-    def __init__(self, block: Block, batch: np.ndarray, device: torch.device) -> None:
+    def __init__(self, sample: Sample, batch: np.ndarray, device: torch.device) -> None:
+        block = sample.block
         self.block, self.device = block, device
         self.batch = np.unique(batch, return_inverse=True)[1]
-        self.mean, self.sd = column_moments(block)
+        self.mean, self.sd = sample.moments
         counts = np.bincount(self.batch)
         self.nuisance = np.empty((len(batch), 0))
         self.df = max(len(batch) - len(counts) - 2, 1)
