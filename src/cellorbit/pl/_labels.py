@@ -64,10 +64,13 @@ class Labels:
                 for gap, way in product(GAPS, DIRECTIONS)
             ]
             boxes = [Bbox([centre - half, centre + half]) for _, centre in options]
+            # A name that is nearer to another point would be read as that one's.
+            others = anchors[(anchors != anchor).any(axis=1)]
             costs = [
                 1000 * box.count_overlaps(taken)
                 + 100 * (2 - self.ax.bbox.count_contains(box.get_points()))
-                + 20 * box.padded(0.4 * em).count_contains(anchors[(anchors != anchor).any(axis=1)])
+                + 20 * box.padded(0.4 * em).count_contains(others)
+                + 8 * (_distances(box, others) < _distances(box, anchor[None])).any()
                 + (0 if centred else np.sqrt(box.count_contains(obstacles)))
                 + 2 * gap
                 for (gap, _), box in zip(options, boxes, strict=True)
@@ -76,3 +79,7 @@ class Labels:
             note.xyann = tuple((centre - anchor) * 72 / dpi)
             note.arrow_patch.set_visible(gap > GAPS[0])  # type: ignore[union-attr]
             taken.append(boxes[best])
+
+
+def _distances(box: Bbox, points: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points - points.clip(*box.get_points()), axis=1)
