@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 
 import anndata as ad
-import measures
 import pandas as pd
 
 SORTED = ("mcdavid_h9", "mcdavid_pc3", "buettner_mesc_182", "leng_h1_fucci")
@@ -29,10 +28,6 @@ def load(name):
 
 def gene_list(name):
     return pd.read_csv(data_dir().parent / "genes" / f"{name}.tsv", sep="\t")
-
-
-def scoring():
-    return measures
 
 
 def add_velocity(adata):

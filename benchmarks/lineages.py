@@ -2,10 +2,11 @@
 
 import sys
 
+import measures
 import networkx as nx
 import numpy as np
 import scanpy as sc
-from _common import load, load_with_velocity, print_table, scoring
+from _common import load, load_with_velocity, print_table
 from scipy.stats import rankdata
 
 import cellorbit as co
@@ -44,15 +45,15 @@ def counts(adata):
 
 
 def true_lineages(adata):
-    return scoring().true_lineages(adata.uns["milestone_network"], adata.obs["true_edge"])
+    return measures.true_lineages(adata.uns["milestone_network"], adata.obs["true_edge"])
 
 
 def order_scores(adata, times):
     """`lineage_score`, `path_kendall` and the share of cells on a path."""
     times, truth = np.asarray(times, dtype=float), adata.obs["true_geodesic"]
     return (
-        scoring().lineage_score(times, true_lineages(adata), truth),
-        scoring().path_kendall(times, truth),
+        measures.lineage_score(times, true_lineages(adata), truth),
+        measures.path_kendall(times, truth),
         float(np.isfinite(times).any(axis=1).mean()),
     )
 
@@ -86,7 +87,7 @@ def loop_scores(adata):
     both = np.isfinite(truth) & np.isfinite(angle)
     ideal = 2 * np.pi * rankdata(truth[both]) / both.sum()
     error, floor = (
-        scoring().circular_error(values, truth[both], allow_flip=False)
+        measures.circular_error(values, truth[both], allow_flip=False)
         for values in (angle[both], ideal)
     )
     return error, 2 * both.sum() / (np.isfinite(truth).sum() + np.isfinite(angle).sum()), floor

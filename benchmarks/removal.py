@@ -9,9 +9,10 @@ from functools import cache
 from unittest import mock
 
 import anndata as ad
+import measures
 import numpy as np
 import scanpy as sc
-from _common import SORTED, add_velocity, gene_list, load, print_table, scoring
+from _common import SORTED, add_velocity, gene_list, load, print_table
 from cycle import array, for_peers, scanpy_scores
 from lineages import true_lineages
 from sklearn.decomposition import PCA
@@ -44,7 +45,7 @@ def sorted_sets():
         ours = [removed(adata, n_harmonics=n).layers["cycle_removed"] for n in (1, "auto")]
         matrices = [for_peers(adata)[0].X, regressed(adata), *ours]
         rows.append(
-            [name, *(scoring().neighbour_agreement(m, adata.obs["stage"]) for m in matrices)]
+            [name, *(measures.neighbour_agreement(m, adata.obs["stage"]) for m in matrices)]
         )
     rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0)])
 
@@ -66,7 +67,7 @@ def high_in_markers(counts):
 
 def pancreas_agreements(matrix, adata):
     """Of cell type, and of dividing against resting Ductal cells: by markers, then as called."""
-    agreement, types = scoring().neighbour_agreement, adata.obs["clusters"]
+    agreement, types = measures.neighbour_agreement, adata.obs["clusters"]
     ductal = (types == "Ductal").to_numpy()
     labels = high_in_markers(adata), adata.obs["cyclum_cycling"].to_numpy() > 0.5
     return [agreement(matrix, types), *(agreement(matrix[ductal], x[ductal]) for x in labels)]
@@ -144,7 +145,7 @@ def ablation():
             for module in (identity, removal, shrinkage):
                 for constant in changes.keys() & vars(module).keys():
                     patches.enter_context(mock.patch.object(module, constant, changes[constant]))
-            stage = [scoring().neighbour_agreement(corrected(a), a.obs["stage"]) for a in lines]
+            stage = [measures.neighbour_agreement(corrected(a), a.obs["stage"]) for a in lines]
             values = corrected(pancreas)
             agreements, filled = pancreas_agreements(values, pancreas)[:2], (values != 0).mean()
             rows.append([name, np.mean(stage), *agreements, *worst_for_markers(beside), filled])
@@ -223,13 +224,13 @@ def pancreas():
     level = logs[ductal, s + g2m].X.mean(axis=1)
     high = np.asarray(level > np.median(level))
 
-    def measures(adata):
+    def summary(adata):
         time = adata.obs["cpvgti_pseudotime"]
         order = time.groupby(adata.obs["clusters"], observed=True).median()[ORDER]
         gap = abs(time[ductal][high].median() - time[ductal][~high].median())
         return gap, adata.uns["cpvgti"]["paths"]["loop"].sum(), order.is_monotonic_increasing
 
-    runs = np.array([list(map(measures, both_ways(source.copy(), seed))) for seed in SEEDS])
+    runs = np.array([list(map(summary, both_ways(source.copy(), seed))) for seed in SEEDS])
     rows = [
         [name, np.median(gap), f"{int((loops > 0).sum())} of 5", f"{int(order.sum())} of 5"]
         for name, (gap, loops, order) in zip(
@@ -253,7 +254,7 @@ def cycling_trees():
     def row(name, make, **options):
         scores = [
             [
-                scoring().lineage_score(
+                measures.lineage_score(
                     a.obsm["cpvgti_paths"], true_lineages(a), a.obs["true_geodesic"]
                 )
                 for a in both_ways(make(name, seed), seed, **options)

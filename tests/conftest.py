@@ -11,7 +11,7 @@ mpl.use("Agg")
 
 @pytest.fixture(scope="session")
 def real():
-    """The benchmarks' helpers (`load`, `load_with_velocity`, `scoring`), if the data is there."""
+    """The benchmarks' helpers (`load`, `load_with_velocity`), if the data is there."""
     if "CELLORBIT_DATA" not in os.environ:
         pytest.skip("CELLORBIT_DATA does not name a folder of real data")
     import _common

@@ -1,6 +1,7 @@
 """The accuracy that the docs state, on real data."""
 
 import anndata as ad
+import measures
 import numpy as np
 import pytest
 from cycle_data import angles, array, degrees_apart
@@ -16,8 +17,8 @@ def test_sorted_cells_are_ordered_and_lose_their_stage(real):
         co.tl.cyclum(adata)
         co.tl.remove_cycle(adata)
         stage = adata.obs["stage"].astype(str)
-        order = real.scoring().arc_accuracy(angles(adata), stage)
-        left = real.scoring().neighbour_agreement(adata.layers["cycle_removed"], stage)
+        order = measures.arc_accuracy(angles(adata), stage)
+        left = measures.neighbour_agreement(adata.layers["cycle_removed"], stage)
         rows.append([order, (adata.obs["cyclum_phase"].astype(str) == stage).mean(), left])
     order, phase, left = np.transpose(rows)
     assert (order > [0.645, 0.77, 0.82, 0.76]).all()
@@ -39,7 +40,7 @@ def test_the_clock_tells_the_time(real, name, batch_key, hours):
 def test_two_lines_share_one_circle(real, batch_key, least):
     adata = ad.concat([real.load(name) for name in real.SORTED[:2]], label="line", index_unique="-")
     co.tl.cyclum(adata, batch_key=batch_key)
-    assert real.scoring().arc_accuracy(angles(adata), adata.obs["stage"]) > least
+    assert measures.arc_accuracy(angles(adata), adata.obs["stage"]) > least
 
 
 @pytest.mark.parametrize("phase", ["G1", "S", "G2M"])
