@@ -320,3 +320,13 @@ def test_scvelo_draws_streams_from_the_corrected_layers():
     # The simulated lineage runs along the first axis.
     assert (adata.obsm[f"{vkey}_line"][:, 0] > 0).mean() > 0.8
     plt.close(ax.figure)
+
+
+def test_genes_with_vanishing_values_count_as_constant():
+    """Cufflinks writes FPKM as small as 1e-45."""
+    adata = fitted()
+    adata.X = array(logs(adata)).astype(np.float32)
+    adata.X[:, -20:] = 0
+    clean = removed(adata.copy())
+    adata.X[:, -20:] = 1e-44 * (2 + np.cos(angles(adata)[:, None] + np.arange(20)))
+    np.testing.assert_allclose(removed(adata), clean, atol=1e-5)

@@ -17,6 +17,8 @@ EXACT_ENTRIES = 20_000_000
 OVERSAMPLING = 12
 #: Variance below this share of the squared mean is rounding error of a constant gene.
 CONSTANT = 1e-10
+#: So is a variance below this. Cufflinks writes FPKM as small as 1e-45, whose inverse overflows.
+SMALLEST_VARIANCE = 1e-20
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def column_moments(block: Block) -> tuple[np.ndarray, np.ndarray]:
     _, (total, squares) = Rows(block).scan(_power_sums)
     mean = total / block.shape[0]
     variance = squares / block.shape[0] - mean**2
-    return mean, np.sqrt(np.where(variance > CONSTANT * mean**2, variance, 0.0))
+    varies = variance > np.maximum(CONSTANT * mean**2, SMALLEST_VARIANCE)
+    return mean, np.sqrt(np.where(varies, variance, 0.0))
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
