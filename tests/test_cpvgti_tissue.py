@@ -183,6 +183,16 @@ def test_paths_without_a_velocity(form):
     assert result(adata)["paths"]["velocity_agreement"].isna().all()
 
 
+def test_a_few_cells_at_the_tips_do_not_outvote_the_sampling_times():
+    adata = counts()
+    depth = adata.obs["true_geodesic"].rank(pct=True)
+    day = (4 * depth).astype(int).clip(upper=3)
+    adata.obs["day"] = day.mask(depth < 0.06, 3).mask(depth > 0.97, 0)
+    co.tl.cpvgti(adata, vkey=None, groupby="clusters", time_key="day")
+    assert {"Progenitor", "Precursor"} & set(result(adata)["paths"]["start"])
+    assert any("hardly rises with" in message for message in result(adata)["warnings"])
+
+
 def test_without_a_velocity_a_part_without_a_root_has_no_path():
     adata = counts(shape="disconnected")
     fit(adata, False)

@@ -190,7 +190,9 @@ def cpvgti(
 
     fit, paths = name_paths(fit, cells.state, groups, list(roots), list(ends))
     result = tables(fit, paths, groups)
-    result["warnings"] = cautions(fit, paths, groups, named=roots | ends, time_key=time_key)
+    result["warnings"] = cautions(
+        fit, paths, groups, named=roots | ends, time_key=time_key, time=time
+    )
     result["params"] = {
         "vkey": source.vkey,
         "xkey": source.xkey,

@@ -15,6 +15,8 @@ from .._core.cpvgti.genes import CHANCE_SCORE, WHOLE_SCORE, direction_pvalue
 LOW_SUPPORT = 0.5
 #: The share of resamples with a further path from which the user is told of it.
 OVERLOOKED = 1 / 3
+#: The pseudotime's rank correlation with sampling times below which they do not bear it out.
+LEAST_RISE = 0.3
 MOST_LOOPS = 2
 #: The share of cells on no lineage from which it is a warning, and not just a note.
 MANY_CELLS = 0.01
@@ -143,6 +145,7 @@ def cautions(
     *,
     named: dict[str, np.ndarray],
     time_key: str | None,
+    time: np.ndarray | None,
 ) -> list[str]:
     """What the user must know before relying on the paths. `named`: the roots' and ends' cells."""
     messages = []
@@ -156,6 +159,13 @@ def cautions(
             cause = "Nothing gives a direction: name a `root`."
         return [*messages, f"There is no path, and no cell has a pseudotime. {cause}"]
     messages += _direction_cautions(fit, paths, guided=bool(named) or fit.used_time)
+    if fit.used_time:
+        rise = pd.Series(fit.cells.pseudotime).corr(pd.Series(time), method="spearman")
+        if rise < LEAST_RISE:
+            messages.append(
+                f"The pseudotime hardly rises with adata.obs[{time_key!r}] (Spearman {rise:.2f}): "
+                f"the cells differ more in something else, such as their type or quality."
+            )
     if fit.more_loops >= OVERLOOKED:
         messages.append(f"{fit.more_loops:.0%} of the resamples find a loop that is not reported.")
     if fit.more_lineages >= OVERLOOKED:

@@ -96,11 +96,11 @@ def find_structure(
     parts = []
     for nodes in groups:
         graph = whole.subgraph(nodes)
-        evidence = graph.flow
+        evidence, time = graph.flow, None
         if cells.time is not None:
-            slope = _time_slope(graph, populations.mean(cells.time)[nodes])
-            evidence = slope + VELOCITY_BESIDE_TIME * evidence
-        hints = Hints(_within(roots, nodes), _within(ends, nodes), evidence)
+            time = populations.mean(cells.time)[nodes]
+            evidence = _time_slope(graph, time) + VELOCITY_BESIDE_TIME * evidence
+        hints = Hints(_within(roots, nodes), _within(ends, nodes), evidence, time)
         oriented = bool(hints.roots) or cells.time is not None
         if kernel is None and not oriented:
             continue

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .geometry import TINY
 from .graph import Graph
 from .landscape import Landscape
 
@@ -38,6 +39,8 @@ class Hints:
     ends: dict[int, np.ndarray]
     #: Antisymmetric evidence of direction for each link: the flow, with sampling times if given.
     direction: np.ndarray
+    #: The populations' mean sampling times.
+    time: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,11 @@ def find_tips(graph: Graph, loops: list[np.ndarray], hints: Hints) -> Tips:
         return Tips(roots, _ends(land, roots, hints, least))
 
     allowed = _away_from(land, hints.ends)
-    roots = [_best_root(land, allowed, least, named=False)]
+    first = allowed if hints.time is None else _early(land, allowed, hints.time)
+    roots = [_best_root(land, first, least, named=False)]
     ends = _ends(land, roots, hints, least)
     # A stretch of cells at rest can hide the root. If the flow runs against a path, turn it round.
-    against = [end for end in ends if allowed[end] and land.mean_flow(end, roots) > 0]
+    against = [end for end in ends if first[end] and land.mean_flow(end, roots) > 0]
     if against and not land.on_loop[roots[0]]:
         roots = [max(against, key=lambda end: land.mean_flow(end, roots))]
         ends = _ends(land, roots, hints, least)
@@ -84,6 +88,17 @@ def _away_from(land: Landscape, ends: dict[int, np.ndarray]) -> np.ndarray:
         return np.ones(len(land.graph), dtype=bool)
     distance = land.depth[np.any(list(ends.values()), axis=0)].min(axis=0)
     return distance >= distance.max() / 2
+
+
+def _early(land: Landscape, allowed: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The allowed populations from which the cells' distance rises well with their sampling time.
+
+    Slopes along links add up to differences between tips, so alone they let a few cells decide.
+    """
+    covariance = np.cov(time, land.depth, aweights=land.graph.counts, bias=True)
+    rise = covariance[0, 1:] / np.sqrt(covariance.diagonal()[1:] + TINY)
+    best = rise[allowed].max()
+    return allowed & (rise >= best - (1 - ROOT_SLACK) * abs(best))
 
 
 def _best_root(land: Landscape, allowed: np.ndarray, least: float, *, named: bool) -> int:
