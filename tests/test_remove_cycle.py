@@ -302,7 +302,7 @@ def test_layers_on_disk_are_read_few_times(monkeypatch, tmp_path):
     monkeypatch.setattr(Rows, "map", counted)
     co.tl.remove_cycle(adata)
     matrices = adata.X, adata.layers["Ms"], adata.layers["velocity"]
-    assert [passes[matrix.name] for matrix in matrices] == [3, 2, 2]
+    assert [passes[matrix.name] for matrix in matrices] == [3, 1, 1]
 
 
 def test_scvelo_draws_streams_from_the_corrected_layers():
