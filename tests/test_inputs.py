@@ -182,9 +182,10 @@ def test_empty_and_nearly_empty_cells_get_no_confident_call(clean):
     run_all(adata)
     assert np.isnan(angles(adata)[:2]).all()
     assert adata.obs["cyclum_phase"][:2].isna().all()
-    assert adata.obs["cyclum_sd"][:3].min() > 5 * adata.obs["cyclum_sd"].median()
+    assert (adata.obs["cyclum_sd"][:3] > 0.8).all()
     assert (adata.obs["cyclum_cycling"][:2] == 0.5).all()
-    assert 0.05 < adata.obs["cyclum_cycling"].iloc[2] < 0.95
+    # Its one molecule is of a marker that dividing cells have 14 times as much of.
+    assert 0.5 < adata.obs["cyclum_cycling"].iloc[2] < 0.995
     assert degrees_apart(angles(adata), angles(clean))[3:].mean() < 1
     assert not adata.layers["cycle_removed"][:2].any()
 

@@ -22,6 +22,8 @@ from .grid import make_grid, waves
 LINEAR_COUNTS = 10.0
 #: The squared coefficient of variation that is left in a gene however deep the cell.
 OVERDISPERSION = 0.15
+#: A gene's variance is at least this share of that from counting molecules.
+LEAST_DISPERSION = 0.7
 #: The standard deviation of a cell's log level. Resting cells, being of many types, vary more.
 CYCLING_LEVEL_SD, RESTING_LEVEL_SD = 0.25, 0.6
 
@@ -109,7 +111,11 @@ class MarkerModel:
 
     def log_likelihood(self, counts: Tensor, size: Tensor, batch: Tensor) -> Tensor:
         """(cells, angles + 1), up to a constant for each cell, from (cells, markers) counts."""
-        return self.evaluate(WeightedCounts.of(counts, size, batch, self.typical))[0]
+        cells = WeightedCounts.of(counts, size, batch, self.typical)
+        # Dispersions were fitted at the usual depth, and would overrate a shallow cell's molecules.
+        share = (self.dispersion / LEAST_DISPERSION / cells.weight).clamp(max=1)
+        cells = replace(cells, counts=cells.counts * share, depth=cells.depth * share)
+        return self.evaluate(cells)[0]
 
     def cycling(self, counts: Tensor, size: Tensor, batch: Tensor) -> Tensor:
         """Each cell's probability of not resting."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..device import inverse, tensor
 from .grid import N_ANGLES, make_grid, von_mises, waves
-from .markers import MarkerModel, WeightedCounts
+from .markers import LEAST_DISPERSION, MarkerModel, WeightedCounts
 from .prior import Prior
 
 #: However many cells there are, they count as no more than this against the prior. What the model
@@ -22,8 +22,6 @@ MOST_CELLS = 30.0
 #: The prior standard deviations of what all genes share: their level, their amplitude, the circle's
 #: centre (twice), their level at rest, and how far their profiles are plain cosines.
 SHARED_SD = (2.0, 0.3, 0.3, 0.3, 0.1, 0.3)
-#: A gene's variance is at least this share of that from counting molecules.
-LEAST_DISPERSION = 0.7
 #: The concentration of the kernel that smooths the cells' density round the circle.
 DENSITY_CONCENTRATION = 3.0
 #: As if by so many more cells, that density is shrunk to an even one, and a batch's to that of all.
