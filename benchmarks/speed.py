@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [small] [large] [scaling] [counts] [disk] [million] [--folder DIR]
 
-Each line is the median of three runs in a process of its own, after a warm-up that pays for imports
+Each job is the median of three runs in a process of its own, after a warm-up that pays for imports
 and compilation. Memory is that process's peak, with the libraries and the input. Inputs
 are made once in the folder; `million` needs 20 GB there, and runs only when it is named.
 """
@@ -22,7 +22,11 @@ PLOTS = (
     *("cpvgti", "population_graph", "gene_trends", "path_heatmap"),
     *("compare_cycle", "compare_paths"),
 )
-#: Each job is a statement on `a`, the object.
+TABLES = (
+    *("fates", "path_comparison", "cycle_genes", "cycle_comparison"),
+    *("path_genes", "population_graph"),
+)
+#: Each job is one or more statements on `a`, the object.
 CYCLE = [
     "co.tl.cyclum(a)",
     "co.tl.cyclum(a, process=None, key_added='own')",
@@ -33,18 +37,20 @@ CYCLE = [
     "co.tl.remove_cycle(a)",
     "sc.pp.regress_out(a, ['S', 'G2M']); sc.pp.pca(a, n_comps=50)",
 ]
+#: These change nothing in the object, and so share a process.
+READERS = [
+    *(f"co.get.{name}(a)" for name in TABLES),
+    "co.get.gene_trends(a, genes=list(a.var_names[:10]))",
+    "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
+    *(f"co.pl.{name}(a, show=False)" for name in PLOTS),
+]
 EVERYTHING = [
     *(job for job in CYCLE if job.startswith("co.")),
     "co.tl.cpvgti(a, vkey='velocity_cycle_removed')",
     "co.tl.cpvgti(a, vkey=None, groupby='clusters', root='Progenitor', key_added='own')",
     "co.tl.rank_path_genes(a)",
     "co.tl.compare_paths(a, 'condition', sample_key='sample')",
-    "co.get.fates(a); co.get.path_comparison(a)",
-    "co.get.cycle_genes(a); co.get.cycle_comparison(a)",
-    "co.get.path_genes(a); co.get.population_graph(a)",
-    "co.get.gene_trends(a, genes=list(a.var_names[:10]))",
-    "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
-    *(f"co.pl.{name}(a, show=False)" for name in PLOTS),
+    "; ".join(READERS),
 ]
 COUNTS = [
     "sc.pl.embedding(a, 'umap', color='clusters', show=False)",
@@ -109,11 +115,10 @@ def table(jobs, inputs, folder):
     warm_up, *paths = (apart(make, name, folder) for name in ("2000 cells", *inputs))
     print(f"| Job | {' | '.join(inputs)} |\n|{'---|' * (len(inputs) + 1)}")
     for job in jobs:
-        cells = []
-        for path in paths:
-            seconds, peak = apart(measure, job, path, warm_up)
-            cells.append(f"{' + '.join(f'{s:.3g}' for s in seconds)} s, {peak:.1f} GB")
-        print(f"| `{job}` | {' | '.join(cells)} |", flush=True)
+        results = [apart(measure, job, path, warm_up) for path in paths]
+        for place, statement in enumerate(job.split("; ")):
+            cells = (f"{seconds[place]:.3g} s, {peak:.1f} GB" for seconds, peak in results)
+            print(f"| `{statement}` | {' | '.join(cells)} |", flush=True)
     print()
 
 
