@@ -97,21 +97,24 @@ def _early(land: Landscape, allowed: np.ndarray, time: np.ndarray) -> np.ndarray
     """
     covariance = np.cov(time, land.depth, aweights=land.graph.counts, bias=True)
     rise = covariance[0, 1:] / np.sqrt(covariance.diagonal()[1:] + TINY)
-    best = rise[allowed].max()
-    return allowed & (rise >= best - (1 - ROOT_SLACK) * abs(best))
+    return _nearly_best(rise, allowed)
+
+
+def _nearly_best(score: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The allowed populations whose score is near enough to the best of theirs for a root."""
+    best = score[allowed].max()
+    return allowed & (score >= best - (1 - ROOT_SLACK) * abs(best))
 
 
 def _best_root(land: Landscape, allowed: np.ndarray, least: float, *, named: bool) -> int:
     """The population that the flow leads away from best; a loop or a tip, if nearly as good."""
-    agreement = np.where(allowed, land.agreement, -np.inf)
-    best = agreement.max()
-    good = agreement >= best - (1 - ROOT_SLACK) * abs(best)
+    good = _nearly_best(land.agreement, allowed)
     remoteness = land.depth.mean(axis=1)
     tips = land.rise(remoteness) > least / 2
     # A named type starts at its own tip even against the flow, or the rest of it would be a fate.
     choices = (good & tips, good & land.on_loop, allowed & tips & named, good)
     choice = np.flatnonzero(next(mask for mask in choices if mask.any()))
-    root = int(choice[np.lexsort((remoteness[choice], agreement[choice]))[-1]])
+    root = int(choice[np.lexsort((remoteness[choice], land.agreement[choice]))[-1]])
     # A population just beside a loop is part of its thickness, and no source that feeds it.
     gap = np.where(allowed & land.on_loop, land.graph.distance[root], np.inf)
     beside = max(TIP_SPREADS / 2 * land.graph.spread, TIP_RADII * land.graph.radius)
